@@ -1,0 +1,201 @@
+"""The solver as a PyTensor Op."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, cast
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.gradient import disconnected_type, grad_not_implemented
+from pytensor.graph import Apply, FunctionGraph, Op, Variable, node_rewriter
+from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
+from pytensor.tensor import TensorLike, TensorVariable
+from pytensor.tensor.rewriting.basic import register_specialize
+
+from . import library, linking
+from .chain_rule import ChainRule
+from .kernel import solve_draw
+from .library import address_of
+from .system import System
+
+# The Op's inputs, in order, with their types and dimensions.
+_INPUTS = {
+    "initial": ("float64", ("group", "state")),
+    "parameters": ("float64", ("group", "parameter")),
+    "constants": ("float64", ("group", "constant")),
+    "group": ("int64", ("point",)),
+    "time": ("float64", ("point",)),
+    "t0": ("float64", ()),
+    "atol": ("float64", ("state",)),
+}
+
+
+def solve(
+    system: System,
+    initial: TensorLike,
+    parameters: TensorLike,
+    constants: TensorLike,
+    group: TensorLike,
+    time: TensorLike,
+    *,
+    t0: TensorLike = 0.0,
+    rtol: float = 1e-6,
+    atol: TensorLike = 1e-8,
+    fixed_initial: Sequence[str] = (),
+) -> TensorVariable:
+    """Solve ``system`` for each group by CVODES' BDF method, at the points ``(group, time)``.
+
+    Parameters
+    ----------
+    system
+        The equations.
+    initial, parameters, constants
+        One row per group, and one column per state, parameter and constant.
+    group, time
+        The points wanted, in any order: a row number, and a time no earlier than ``t0``.
+    t0
+        The time at which the states equal ``initial``.
+    rtol, atol
+        Relative and absolute tolerances. ``atol`` is positive: a scalar or one value per state.
+    fixed_initial
+        States whose initial value is known. Its gradient is not computed, and reads as zero.
+
+    Returns
+    -------
+    TensorVariable
+        One row per point and one column per state, with first derivatives in ``initial`` and
+        ``parameters``. All rows of a group that cannot be solved are NaN.
+
+    Raises
+    ------
+    SolverUnavailableError
+        If ``sundials4py`` or its C functions are missing.
+    """
+    if strangers := [name for name in fixed_initial if name not in system.states]:
+        raise ValueError(f"fixed_initial has {strangers}. Choose from {list(system.states)}.")
+    if not 0 < rtol < 1:
+        raise ValueError(f"rtol must be between 0 and 1, such as 1e-6, not {rtol}.")
+    library.load()
+    tolerance = pt.as_tensor(atol, dtype="float64" if isinstance(atol, float) else None)
+    if tolerance.ndim == 0:
+        tolerance = pt.full((len(system.states),), tolerance)
+    op = Solve(system, float(rtol), tuple(name not in fixed_initial for name in system.states))
+    return cast(TensorVariable, op(initial, parameters, constants, group, time, t0, tolerance))
+
+
+class Solve(Op):
+    """The states at each point, of shape (point, state).
+
+    With ``sensitivities`` the shape is (point, column, state). The columns are the states, their
+    derivatives in each parameter, and their derivatives in each ``unknown`` initial value.
+    """
+
+    __props__ = ("system", "rtol", "unknown", "sensitivities")
+
+    def __init__(
+        self, system: System, rtol: float, unknown: tuple[bool, ...], sensitivities: bool = False
+    ) -> None:
+        self.system, self.rtol, self.unknown = system, rtol, unknown
+        self.sensitivities = sensitivities
+        self.sizes = (len(system.states), len(system.parameters), len(system.constants))
+        self.n_columns = 1 + len(system.parameters) + sum(unknown) if sensitivities else 1
+        self.point_shape = (self.n_columns, self.sizes[0]) if sensitivities else self.sizes[:1]
+        inputs = ",".join(f"({','.join(dims)})" for _, dims in _INPUTS.values())
+        self.gufunc_signature = f"{inputs}->(point,{'column,' if sensitivities else ''}state)"
+
+    def __str__(self) -> str:
+        return f"CVODES{{{self.system.digest[:8]}, sensitivities={self.sensitivities}}}"
+
+    def link(self) -> linking.Linked:
+        return linking.link(self.system, self.rtol, self.unknown, self.n_columns)
+
+    def with_sensitivities(self) -> "Solve":
+        return Solve(self.system, self.rtol, self.unknown, sensitivities=True)
+
+    def make_node(self, *inputs: Any) -> Apply:
+        tensors = []
+        for value, (name, (dtype, dims)) in zip(inputs, _INPUTS.items(), strict=True):
+            tensor = pt.as_tensor(value)
+            if tensor.ndim != len(dims) or not np.can_cast(tensor.dtype, dtype, "same_kind"):
+                raise TypeError(f"{name} must be {dtype} of shape {dims}, not {tensor.type}.")
+            tensors.append(tensor.astype(dtype))
+        shape = (tensors[4].type.shape[0], *self.point_shape)
+        return Apply(self, tensors, [pt.tensor(dtype="float64", shape=shape)])
+
+    def infer_shape(self, node: Apply, shapes: Sequence[Any]) -> list[tuple[Any, ...]]:
+        return [(shapes[4][0], *self.point_shape)]
+
+    def perform(self, node: Apply, inputs: Sequence[Any], output_storage: Any) -> None:
+        output_storage[0][0] = self.batched(*(np.asarray(value)[None] for value in inputs))[0]
+
+    def batched(self, *inputs: np.ndarray) -> np.ndarray:
+        """Solve many draws without the GIL. Each input has a leading axis of draws, or of 1."""
+        arrays = tuple(
+            np.require(value, dtype, ["C", "ALIGNED", "WRITEABLE", "ENSUREARRAY"])
+            for value, (dtype, _) in zip(inputs, _INPUTS.values(), strict=True)
+        )
+        if [array.ndim - 1 for array in arrays] != [len(dims) for _, dims in _INPUTS.values()]:
+            raise ValueError("Each input needs exactly one leading axis of draws.")
+        (n_draws,) = np.broadcast_shapes(*(array.shape[:1] for array in arrays))
+        n_points = arrays[4].shape[1]
+        out = np.empty((n_draws, n_points, self.n_columns * self.sizes[0]))
+        address = self.link().address
+        linking.batch_loop()(address, arrays, self.sizes, out)
+        return out.reshape(n_draws, n_points, *self.point_shape)
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        return [[name not in ("group", "atol")] for name in _INPUTS]
+
+    def pullback(
+        self,
+        inputs: Sequence[Variable],
+        outputs: Sequence[Variable],
+        cotangents: Sequence[Variable],
+    ) -> list[Variable]:
+        initial, parameters, constants, group, time, t0, _ = inputs
+        solution = self.with_sensitivities()(*inputs)
+        chain_rule = ChainRule(self.unknown)
+        return [
+            *chain_rule.make_node(initial, parameters, group, solution, cotangents[0]).outputs,
+            grad_not_implemented(self, 2, constants, "Make the constant a parameter."),
+            disconnected_type(),
+            grad_not_implemented(self, 4, time, "Times must be known."),
+            grad_not_implemented(self, 5, t0, "Estimate a lag inside the system instead."),
+            disconnected_type(),
+        ]
+
+
+@register_specialize
+@node_rewriter([Solve])
+def reuse_sensitivity_solve(fgraph: FunctionGraph, node: Apply) -> list[Variable] | None:
+    """Read the values from the gradient's solve, where the graph has one."""
+    op = cast(Solve, node.op)
+    if op.sensitivities:
+        return None
+    for other, _ in fgraph.clients[node.inputs[0]]:
+        if other.op == op.with_sensitivities() and other.inputs == node.inputs:
+            return [cast(TensorVariable, other.outputs[0])[:, 0]]
+    return None
+
+
+@register_funcify_and_cache_key(Solve)
+def _funcify(op: Solve, node: Apply, **kwargs: Any) -> tuple[Callable[..., Any], str]:
+    symbol, sizes, point_shape = op.link().symbol, op.sizes, op.point_shape
+
+    @numba_njit
+    def cvodes(
+        initial: Any, parameters: Any, constants: Any, group: Any, time: Any, t0: Any, atol: Any
+    ) -> np.ndarray:
+        inputs = (
+            np.ascontiguousarray(initial),
+            np.ascontiguousarray(parameters),
+            np.ascontiguousarray(constants),
+            np.ascontiguousarray(group),
+            np.ascontiguousarray(time),
+            t0.item(),
+            np.ascontiguousarray(atol),
+        )
+        out = np.empty((len(time), *point_shape))
+        solve_draw(address_of(symbol), inputs, sizes, out)
+        return out
+
+    return cvodes, f"{symbol}_{op.sensitivities}"
