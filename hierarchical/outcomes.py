@@ -1,0 +1,146 @@
+"""A model whose rows are draws from a distribution, stated once for fitting and for predicting."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import xarray as xr
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor import TensorVariable
+
+from ltsurv.workflow import limits
+from ltsurv.workflow.fits import Fit
+from ltsurv.workflow.parallel import slices
+from ltsurv.workflow.predictive import at_draws
+from ltsurv.workflow.recipe import Recipe
+from ltsurv.workflow.statement import Statement, Term
+from ltsurv.workflow.tables import Table
+
+Tensors = Mapping[str, TensorVariable]
+Arrays = Mapping[str, np.ndarray]
+
+_AT_ONCE = 4_000_000  # values of each parameter that are held while observations are drawn
+
+
+class Sampler(NamedTuple):
+    """``draw(rng, *parameters)`` makes observations with NumPy, from the parameters' values."""
+
+    draw: Callable[..., np.ndarray]
+    parameters: Sequence[TensorVariable]
+
+
+class Outcome(NamedTuple):
+    """The distribution of one observed column, for one draw of the parameters."""
+
+    name: str
+    """Its key in ``Recipe.outcome()``, and its variable's name in the model."""
+    variable: TensorVariable
+    """An unnamed random variable with one element for each row, as ``pm.Normal.dist`` gives."""
+    mean: TensorVariable
+    sampler: Sampler | None = None
+    """Needed only if the variable's Op has no ``rng_fn``."""
+
+    def numpy_sampler(self) -> Sampler:
+        """How to draw observations without compiling anything."""
+        if self.sampler is not None:
+            return self.sampler
+        node = self.variable.owner
+        return Sampler(lambda rng, *p: node.op.rng_fn(rng, *p, None), node.op.dist_params(node))
+
+
+class OutcomeRecipe(Recipe):
+    """A recipe that `predict`, the predictive checks and the plots can serve.
+
+    Attributes
+    ----------
+    group_column, time_column : column name or None
+        Where a table holds each row's group and, in a model of trajectories, its time.
+    """
+
+    group_column: Any = None
+    time_column: Any = None
+
+    @abstractmethod
+    def inputs(self, table: Table) -> dict[str, np.ndarray]:
+        """The checked per-row arrays of any table, other than outcomes and group codes."""
+
+    @abstractmethod
+    def outcomes(self, p: Tensors, rows: Tensors) -> list[Outcome]:
+        """The rows' distributions, given one draw ``p`` of the model's named variables.
+
+        ``rows`` holds the `inputs` and, if there are groups, ``rows["group"]``: each row's
+        position along the group effects in ``p``. A prediction may have more or fewer groups than
+        the fit, in another order.
+        """
+
+    def outcome_label(self, name: str) -> str:
+        """What the user calls an outcome, for the axis of a plot."""
+        return name
+
+    def fitted_rows(self) -> dict[str, np.ndarray]:
+        """The `inputs` and the group codes of the recipe's own table."""
+        codes = {} if self.groups is None else {"group": self.groups.codes.astype(np.int64)}
+        return self.inputs(self.table) | codes
+
+    def observe(self, statement: Statement, p: Tensors) -> None:
+        """Add the likelihood of the rows in force: an observed variable for each outcome."""
+        kept = np.flatnonzero(statement.weights > 0)
+        observed = {f"observed_{name}": values for name, values in self.outcome().items()}
+        rows = statement.rows("row", kept, self.fitted_rows() | observed)
+        variables, densities = [], []
+        for name, variable, *_ in self.outcomes(p, rows):
+            value = rows[f"observed_{name}"]
+            densities.append(pm.logp(variable, value))
+            variables.append(statement.model.register_rv(variable, name, observed=value, dims="row"))
+        pointwise = pt.add(*densities) if len(densities) > 1 else densities[0]
+        # Rows that differ only in an array that the likelihood ignores can then be merged.
+        used = set(ancestors([pointwise]))
+        inputs = tuple(array for array in rows.values() if array in used)
+        statement.terms.append(Term(pointwise, inputs, kept, tuple(variables)))
+
+    def means(self, draws: Arrays, rows: Arrays, name: str) -> np.ndarray:
+        """The expected value of an outcome, as an array (draws, rows)."""
+        _check_size(draws, rows)
+        return at_draws(lambda p, data: [self._named(p, data, name).mean], draws, rows)[0]
+
+    def observations(
+        self, draws: Arrays, rows: Arrays, name: str, rng: np.random.Generator
+    ) -> np.ndarray:
+        """New observations of an outcome, as an array (draws, rows)."""
+        samplers = []
+
+        def parameters(p: Tensors, data: Tensors) -> list[TensorVariable]:
+            outcome = self._named(p, data, name)
+            samplers.append(outcome.numpy_sampler())
+            return [pt.second(outcome.mean, value) for value in samplers[-1].parameters]
+
+        result = np.empty(_check_size(draws, rows))
+        for part in slices(len(result), max(1, _AT_ONCE // result.shape[1])):
+            values = at_draws(parameters, {key: v[part] for key, v in draws.items()}, rows)
+            result[part] = samplers[-1].draw(rng, *values)
+        # ArviZ tells counts by their type. Those of a wide prior can be too large for it.
+        whole = self.outcome()[name].dtype.kind == "i" and result.max() < 2**62
+        return result.astype(np.int64) if whole else result
+
+    def _named(self, p: Tensors, rows: Tensors, name: str) -> Outcome:
+        return next(outcome for outcome in self.outcomes(p, rows) if outcome.name == name)
+
+    def replicate(self, fit: Fit, rng: np.random.Generator) -> xr.Dataset:
+        rows = self.fitted_rows()
+        return xr.Dataset(
+            {
+                name: fit.label(self.observations(fit.draws, rows, name, rng), self.table.index)
+                for name in self.outcome()
+            }
+        )
+
+
+def _check_size(draws: Arrays, rows: Arrays) -> tuple[int, int]:
+    shape = len(next(iter(draws.values()))), len(next(iter(rows.values())))
+    limits.PREDICTION.check(
+        shape[0] * shape[1], "The prediction would hold", "Use fewer rows, or fewer draws=."
+    )
+    return shape
