@@ -1,0 +1,37 @@
+# Writes the real data sets from the R packages that publish them: Rscript data/export.R
+library(survival)
+
+write_table <- function(table, name) {
+  write.csv(table, file.path("data", paste0(name, ".csv")), row.names = FALSE, quote = FALSE)
+}
+
+write_table(veteran, "veteran")
+
+catheters <- kidney[c("id", "time", "status", "age", "sex", "disease")]
+catheters$sex <- c("male", "female")[kidney$sex]
+write_table(catheters, "kidney")
+
+deaths <- subset(colon, etype == 2 & rx != "Lev")
+write_table(with(deaths, data.frame(
+  rx, sex = c("female", "male")[sex + 1], age, node4, years = round(time / 365.25, 6), status
+)), "colon")
+
+data(reliability)
+write_table(data.frame(
+  lower = c(0, cracks$days), upper = c(cracks$days, Inf), parts = c(cracks$fail, 167 - sum(cracks$fail))
+), "turbine")
+
+daily <- unclass(survexp.us)[, , "1990"]
+write_table(data.frame(
+  age = as.integer(rownames(daily)), sex = rep(colnames(daily), each = nrow(daily)),
+  hazard = signif(365.25 * as.vector(daily), 6)
+), "life_table")
+
+data(betablocker, package = "flexmix")
+arms <- split(betablocker, betablocker$Treatment)
+write_table(with(arms, data.frame(
+  trial = Treated$Center, rt = Treated$Deaths, nt = Treated$Total, rc = Control$Deaths, nc = Control$Total
+)), "beta_blockers")
+
+write_table(lme4::sleepstudy, "sleep")
+write_table(Theoph, "theophylline")

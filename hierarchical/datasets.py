@@ -1,0 +1,95 @@
+"""Grouped data: three public data sets and two simulated ones.
+
+The README beside the CSV files gives each one's origin and licence.
+"""
+
+import pandas as pd
+
+from ltsurv.workflow import bundled
+
+__all__ = ["bacteria", "beta_blockers", "cancer", "sleep", "theophylline"]
+
+
+def beta_blockers() -> pd.DataFrame:
+    """Deaths in 22 trials of beta-blockers after a heart attack.
+
+    Returns
+    -------
+    DataFrame
+        In each ``trial``, ``rt`` of ``nt`` treated patients and ``rc`` of ``nc`` controls died.
+
+    Examples
+    --------
+    >>> hi.datasets.beta_blockers().iloc[-1].tolist()
+    [22, 22, 680, 39, 674]
+    """
+    return bundled.read("beta_blockers")
+
+
+def sleep() -> pd.DataFrame:
+    """Reaction times of 18 people on each of ten days of a study of restricted sleep.
+
+    Returns
+    -------
+    DataFrame
+        ``Reaction`` (the day's mean, in milliseconds), ``Days`` (0 to 9) and ``Subject``.
+
+    Examples
+    --------
+    >>> hi.datasets.sleep().shape
+    (180, 3)
+    """
+    return bundled.read("sleep")
+
+
+def cancer() -> pd.DataFrame:
+    """Simulated cancer counts in 1,000 counties.
+
+    They are negative binomial, with a rate of 0.1 per head and ``kappa`` = 1.
+
+    Returns
+    -------
+    DataFrame
+        ``X`` cases in a population of ``N``.
+
+    Examples
+    --------
+    >>> hi.datasets.cancer().shape
+    (1000, 2)
+    """
+    return bundled.read("cancer")
+
+
+def bacteria() -> pd.DataFrame:
+    """Simulated logistic growth of five cultures, each measured 100 times.
+
+    Each starts at 5 and has its own growth rate and capacity. The error is normal, with SD 0.5.
+
+    Returns
+    -------
+    DataFrame
+        ``replicate`` (1 to 5), ``time`` (0.1 to 10) and ``count``.
+
+    Examples
+    --------
+    >>> hi.datasets.bacteria().shape
+    (500, 3)
+    """
+    return bundled.read("bacteria")
+
+
+def theophylline() -> pd.DataFrame:
+    """Serum concentrations of theophylline in 12 people after one oral dose.
+
+    Returns
+    -------
+    DataFrame
+        ``Subject``, ``Wt`` (kg), ``Dose`` (mg/kg), ``Time`` since the dose (hours) and ``conc``
+        (mg/L).
+
+    Examples
+    --------
+    >>> hi.datasets.theophylline().shape
+    (132, 5)
+    """
+    return bundled.read("theophylline")
