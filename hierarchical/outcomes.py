@@ -11,10 +11,9 @@ import xarray as xr
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 
-from ltsurv.workflow import limits
 from ltsurv.workflow.fits import Fit
 from ltsurv.workflow.parallel import slices
-from ltsurv.workflow.predictive import at_draws
+from ltsurv.workflow.predictive import at_draws, check_size
 from ltsurv.workflow.recipe import Recipe
 from ltsurv.workflow.statement import Statement, Term
 from ltsurv.workflow.tables import Table
@@ -94,7 +93,9 @@ class OutcomeRecipe(Recipe):
         for name, variable, *_ in self.outcomes(p, rows):
             value = rows[f"observed_{name}"]
             densities.append(pm.logp(variable, value))
-            variables.append(statement.model.register_rv(variable, name, observed=value, dims="row"))
+            variables.append(
+                statement.model.register_rv(variable, name, observed=value, dims="row")
+            )
         pointwise = pt.add(*densities) if len(densities) > 1 else densities[0]
         # Rows that differ only in an array that the likelihood ignores can then be merged.
         used = set(ancestors([pointwise]))
@@ -103,7 +104,6 @@ class OutcomeRecipe(Recipe):
 
     def means(self, draws: Arrays, rows: Arrays, name: str) -> np.ndarray:
         """The expected value of an outcome, as an array (draws, rows)."""
-        _check_size(draws, rows)
         return at_draws(lambda p, data: [self._named(p, data, name).mean], draws, rows)[0]
 
     def observations(
@@ -115,11 +115,14 @@ class OutcomeRecipe(Recipe):
         def parameters(p: Tensors, data: Tensors) -> list[TensorVariable]:
             outcome = self._named(p, data, name)
             samplers.append(outcome.numpy_sampler())
-            return [pt.second(outcome.mean, value) for value in samplers[-1].parameters]
+            return list(samplers[-1].parameters)
 
-        result = np.empty(_check_size(draws, rows))
+        shape = len(next(iter(draws.values()))), len(next(iter(rows.values())))
+        check_size(shape[0] * shape[1])
+        result = np.empty(shape)
         for part in slices(len(result), max(1, _AT_ONCE // result.shape[1])):
             values = at_draws(parameters, {key: v[part] for key, v in draws.items()}, rows)
+            values = [np.broadcast_to(value, result[part].shape) for value in values]
             result[part] = samplers[-1].draw(rng, *values)
         # ArviZ tells counts by their type. Those of a wide prior can be too large for it.
         whole = self.outcome()[name].dtype.kind == "i" and result.max() < 2**62
@@ -136,11 +139,3 @@ class OutcomeRecipe(Recipe):
                 for name in self.outcome()
             }
         )
-
-
-def _check_size(draws: Arrays, rows: Arrays) -> tuple[int, int]:
-    shape = len(next(iter(draws.values()))), len(next(iter(rows.values())))
-    limits.PREDICTION.check(
-        shape[0] * shape[1], "The prediction would hold", "Use fewer rows, or fewer draws=."
-    )
-    return shape

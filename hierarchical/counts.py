@@ -1,0 +1,244 @@
+"""Counts of events over an exposure."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.tensor import TensorVariable
+
+from ltsurv.workflow.coefficients import slopes_of
+from ltsurv.workflow.design import Design
+from ltsurv.workflow.errors import check_choice, listing
+from ltsurv.workflow.fits import Fit
+from ltsurv.workflow.pooling import POOLINGS, Sketch, normal_effects, separate_effects
+from ltsurv.workflow.priors import Prior, shared
+from ltsurv.workflow.statement import Statement
+from ltsurv.workflow.tables import Table
+
+from .discrete import negative_binomial, poisson
+from .grouping import refuse_absorbed, totals
+from .outcomes import Outcome, OutcomeRecipe, Tensors
+
+FAMILIES = ("poisson", "negative_binomial")
+
+
+class Rates(OutcomeRecipe):
+    """The recipe of `rates`."""
+
+    factory = "rates"
+
+    def __init__(self, data: Any, options: Mapping[str, Any]) -> None:
+        super().__init__(data, options)
+        check_choice("family", options["family"], FAMILIES)
+        check_choice("pooling", options["pooling"], POOLINGS)
+        self.overdispersed = options["family"] == "negative_binomial"
+        self.group_column = options["group"]
+        if self.group_column is None and options["pooling"] == "none":
+            raise ValueError('pooling="none" gives each group its own rate. Name them with group=.')
+        self.pooling = "complete" if self.group_column is None else options["pooling"]
+        self.count, self.exposure = self.table.counts(options["count"]), self._exposure(self.table)
+        self.design = Design(options["formula"], self.table).require_intercept()
+        if self.group_column is not None:
+            self.groups = groups = self.table.groups(self.group_column)
+            if self.pooling == "none":
+                why = 'the groups\' own rates. Use pooling="partial", or remove them.'
+                refuse_absorbed(self.design, groups.codes, None, why)
+        self.crude_rate = (self.count.sum() + 0.5) / self.exposure.sum()
+
+    def _exposure(self, table: Table) -> np.ndarray:
+        column = self.options["exposure"]
+        return np.ones(len(table)) if column is None else table.positive(column)
+
+    def inputs(self, table: Table) -> dict[str, np.ndarray]:
+        arrays = {"log_exposure": np.log(self._exposure(table))}
+        if self.design.names:
+            arrays["X"] = self.design.matrix if table is self.table else self.design.encode(table)
+        return arrays
+
+    def outcomes(self, p: Tensors, rows: Tensors) -> list[Outcome]:
+        if self.pooling == "complete":
+            log_mean = pt.log(p["rate"]) + rows["log_exposure"]
+        else:
+            log_mean = pt.log(p["group_rate"])[rows["group"]] + rows["log_exposure"]
+        if self.design.names:
+            log_mean = log_mean + rows["X"] @ p["beta"]
+        if self.overdispersed:
+            return [negative_binomial("y", log_mean, p["kappa"])]
+        return [poisson("y", log_mean)]
+
+    def declare(self, statement: Statement) -> None:
+        expected = self.crude_rate * self.exposure
+        ratio = (self.count + 1) / (expected + 1)
+        slopes = self.design.least_squares(np.log(ratio), self.weights)
+        excess = max(float(ratio.var()), 0.01)
+        damped = self.overdispersed or self.pooling != "complete"
+        information = (expected / (1 + damped * excess * expected)).sum()
+        beta, shift = slopes_of(
+            statement, "beta", self.design, information=information, slopes=slopes
+        )
+        default = Prior("LogNormal", mu=np.log(self.crude_rate), sigma=2.5)
+        start = self.crude_rate * np.exp(-self.design.mean @ slopes)
+        if self.pooling != "none":
+            rate = statement.parameter(
+                "rate", default, start, support="positive", step=information**-0.5, shift=shift
+            )
+        kappa = None
+        if self.overdispersed:
+            prior = Prior("LogNormal", mu=2, sigma=2.5)
+            kappa = statement.parameter("kappa", prior, 1 / excess, support="positive")
+        if self.groups is not None and self.pooling != "complete":
+            statement.model.add_coord("group", self.groups.categories)
+            sketch = self._sketch(statement, slopes, beta, kappa)
+            if self.pooling == "none":
+                self._separate(statement, default, start, shift, sketch)
+            else:
+                prior = Prior("HalfNormal", sigma=1)
+                root = {(0, 0): statement.parameter("group_sd", prior, 0.3, support="positive")}
+                mean = [pt.log(rate)]
+                normal_effects(statement, ["group_rate"], mean, root, sketch, link=[pt.exp])
+        self.observe(statement, statement.model.named_vars)
+
+    @staticmethod
+    def _separate(
+        statement: Statement,
+        default: Prior,
+        start: float,
+        shift: TensorVariable | None,
+        sketch: Sketch,
+    ) -> None:
+        """Rates that share nothing but a fixed prior."""
+        prior = statement.choose("group_rate", default, "positive")
+        if prior.name != "LogNormal":
+            separate_effects(statement, "group_rate", default, start, "positive")
+            return
+        fixed = prior.tensors()
+        if shift is not None and prior is default:
+            statement.priors["group_rate"] = (prior, "at the mean covariates")
+            fixed["mu"] = fixed["mu"] - shift
+        mean, root = [fixed["mu"]], {(0, 0): fixed["sigma"]}
+        normal_effects(statement, ["group_rate"], mean, root, sketch, pooled=False, link=[pt.exp])
+
+    def _sketch(
+        self,
+        statement: Statement,
+        slopes: np.ndarray,
+        beta: TensorVariable | None,
+        kappa: TensorVariable | None,
+    ) -> Sketch:
+        """Each group's log-likelihood, expanded to second order about a rough log rate."""
+        groups, weights, design = self.groups, statement.weights, self.design
+        assert groups is not None
+        expected = self.crude_rate * self.exposure * np.exp((design.matrix - design.mean) @ slopes)
+        seen, due = totals(groups, weights, self.count), totals(groups, weights, expected)
+        # Adding one to both keeps a group with little exposure near the common rate.
+        ratio = (seen + 1) / (due + 1)
+        fitted = expected * ratio[groups.codes]
+        information = due * ratio
+        centre = np.log(self.crude_rate * ratio) - design.mean @ slopes
+        precision, score = shared(information), shared(information * centre + seen - information)
+        if beta is not None:
+            coupling = shared(totals(groups, weights * fitted, design.matrix))
+            score = score - coupling @ (beta - shared(slopes))
+        if kappa is not None:
+            typical = totals(groups, weights * fitted, fitted) / np.maximum(information, 1e-300)
+            damping = 1 / (1 + shared(typical) / kappa)
+            precision, score = precision * damping, score * damping
+        return Sketch([[precision]], [score])
+
+    def outcome(self) -> dict[str, np.ndarray]:
+        return {"y": self.count}
+
+    def outcome_label(self, name: str) -> str:
+        return str(self.options["count"])
+
+    def describe(self) -> dict[str, str]:
+        family = "negative binomial" if self.overdispersed else "Poisson"
+        model = f"{family} counts, {self.options['count']} ~ {self.design.formula}"
+        data = f"{len(self.count):,} rows, {self.count.sum():,} events"
+        data += f" over an exposure of {self.exposure.sum():,.6g}"
+        if self.groups is not None:
+            model += f", pooling {self.pooling}"
+            data += f", in {len(self.groups.categories):,} groups"
+        return {"Model": model, "Data": data}
+
+    def reading(self) -> str:
+        return "Coefficients are log rate ratios" if self.design.names else ""
+
+    def review(self, fit: Fit) -> list[str]:
+        if not self.count.any():
+            return ["There are no events, so the data only bound the rate; all rests on the prior."]
+        notes = []
+        if levels := self.design.cells_without(self.count):
+            notes.append(
+                f"There are no events where {', '.join(levels)}, so the coefficients that compare "
+                "those rows rest on the prior."
+            )
+        if self.groups is not None:
+            empty = self.groups.categories[totals(self.groups, self.weights, self.count) == 0]
+            if self.pooling == "none" and len(empty):
+                notes.append(
+                    f"Groups {listing(empty)} have no events, so their rates rest on the prior. "
+                    'Use pooling="partial".'
+                )
+            if self.pooling == "partial" and len(self.groups.categories) < 3:
+                notes.append("With so few groups, group_sd rests on the prior.")
+        return notes
+
+
+def rates(
+    data: Any,
+    formula: str = "1",
+    *,
+    count: Any,
+    exposure: Any = None,
+    group: Any = None,
+    family: str = "poisson",
+    pooling: str = "partial",
+    priors: Mapping[str, Prior] | None = None,
+) -> pm.Model:
+    r"""Build a model of counts over an exposure.
+
+    A row with exposure :math:`N` in group :math:`g` has the mean
+
+    .. math::
+
+        \mu = N \lambda_g e^{x \beta}, \quad \log \lambda_g \sim \mathrm{Normal}(\log \lambda, \tau).
+
+    Its variance is :math:`\mu` under the Poisson, and :math:`\mu + \mu^2 / \kappa` under the
+    negative binomial.
+
+    Parameters
+    ----------
+    data : DataFrame
+    formula : str
+        The covariates of the log rate.
+    count : str
+        The column of counts.
+    exposure : str, optional
+        The column of population or time at risk. The default is 1 for each row.
+    group : str, optional
+        The column of labels of groups that have their own rates.
+    family : {"poisson", "negative_binomial"}
+    pooling : {"partial", "none", "complete"}
+        Whether the groups' rates come from one population, are unrelated, or are equal.
+    priors : dict of Prior, optional
+        For any parameter below. ``group_rate`` takes one under ``pooling="none"``.
+
+    Returns
+    -------
+    pm.Model
+        With ``rate`` (:math:`\lambda`, with covariates at zero and factors at their first level),
+        ``beta`` (log rate ratios) and ``kappa``. Groups add ``group_rate`` and ``group_sd``
+        (:math:`\tau`); ``rate`` is then the median group's.
+
+    Examples
+    --------
+    >>> towns = pd.DataFrame({"cases": [120, 260, 20], "people": [1000, 2500, 500]})
+    >>> fit = hi.fit(hi.rates(towns, count="cases", exposure="people"), random_seed=1)
+    >>> round(float(fit.posterior["rate"].mean()), 2)
+    0.1
+    """
+    options = {"formula": formula, "count": count, "exposure": exposure, "group": group}
+    return Rates(data, options | {"family": family, "pooling": pooling, "priors": priors}).model()

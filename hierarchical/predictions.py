@@ -1,0 +1,108 @@
+"""Predictions for any rows, in groups that the fit has seen or has not."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ltsurv.workflow.errors import check_choice
+from ltsurv.workflow.fits import Fit
+from ltsurv.workflow.groups import effect_names, effects_for, new_effects
+from ltsurv.workflow.predictive import check_size
+from ltsurv.workflow.sampling import Seed
+from ltsurv.workflow.tables import Table
+
+from .outcomes import OutcomeRecipe
+
+
+def recipe_of(fit: Fit) -> OutcomeRecipe:
+    """The recipe of a fit of one of this package's models."""
+    if not isinstance(fit, Fit):
+        raise TypeError(f"Expected a Fit, not {type(fit).__name__}. Call hi.fit(model) first.")
+    if not isinstance(fit.recipe, OutcomeRecipe):
+        raise TypeError("This is a survival fit. Use lt.survival, lt.quantile or lt.rmst.")
+    return fit.recipe
+
+
+def predict(
+    fit: Fit,
+    new: Any = None,
+    *,
+    kind: str = "mean",
+    outcome: str | None = None,
+    random_seed: Seed = None,
+) -> xr.DataArray:
+    """Predict the mean or a new observation of each row, at each draw.
+
+    A group that the fit has not seen is one fresh draw from the population, shared by its rows.
+    Under no pooling that population is the prior. Counts scale with the rows' own exposure or
+    number of patients.
+
+    Parameters
+    ----------
+    fit : Fit
+    new : DataFrame, optional
+        With the columns that the model used, other than its outcomes. The default is the fitted
+        table. If a meta-analysis has no ``study`` column, each row is a new trial.
+    kind : {"mean", "observation"}
+    outcome : str, optional
+        In a model with several, such as "treated" and "control". The default is the first.
+    random_seed : int, optional
+
+    Returns
+    -------
+    DataArray
+        With dimensions (chain, draw, row), and the outcome's name. Rows keep their order and index.
+
+    Examples
+    --------
+    >>> fit = hi.fit(hi.book.sleep("partial"), random_seed=1)
+    >>> new = pd.DataFrame({"Subject": "new", "Days": [0, 9]})
+    >>> hi.predict(fit, new, random_seed=1).mean(("chain", "draw")).values.round(-2)
+    array([300., 300.])
+    """
+    recipe, rng = recipe_of(fit), np.random.default_rng(random_seed)
+    check_choice("kind", kind, ("mean", "observation"))
+    name = next(iter(recipe.outcome())) if outcome is None else outcome
+    check_choice("outcome", name, recipe.outcome())
+    table = recipe.table if new is None else Table(new)
+    check_size(fit.size * len(table))
+    draws = dict(fit.draws)
+    rows = recipe.fitted_rows() if new is None else recipe.inputs(table)
+    if new is not None:
+        count = len(effect_names(fit.density))
+        if not count:
+            rows["group"] = np.zeros(len(table), dtype=np.int64)
+        elif recipe.group_column is None:
+            draws |= new_effects(fit, rng.standard_normal((fit.size, count, len(table))))
+            rows["group"] = np.arange(len(table))
+        else:
+            effects, rows["group"] = effects_for(fit, table, recipe.group_column, rng)
+            draws |= effects
+    if kind == "mean":
+        values = recipe.means(draws, rows, name)
+    else:
+        values = recipe.observations(draws, rows, name, rng)
+    return fit.label(values, table.index).rename(name)
+
+
+def new_group(fit: Fit, *, random_seed: Seed = None) -> xr.Dataset:
+    """Draw the effects of a group that the fit has not seen, once for each draw.
+
+    They come from the estimated population, or from the prior if they are not pooled.
+
+    Examples
+    --------
+    >>> fit = hi.fit(hi.book.sleep("partial"), random_seed=1)
+    >>> list(hi.new_group(fit, random_seed=1))
+    ['intercept', 'slope']
+    """
+    recipe_of(fit)
+    count = len(effect_names(fit.density))
+    if not count:
+        raise ValueError(
+            "This model has no group effects, so a new group is like every other. Read "
+            'fit.posterior, or fit with groups and pooling="partial".'
+        )
+    standard = np.random.default_rng(random_seed).standard_normal((fit.size, count, 1))
+    return xr.Dataset({name: fit.label(v) for name, v in new_effects(fit, standard).items()})
