@@ -1,0 +1,252 @@
+"""The recipe behind `ode`, `growth` and the book's bacteria."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.tensor import TensorVariable
+
+from ltsurv.workflow.batched import Batched
+from ltsurv.workflow.errors import DataError, listing
+from ltsurv.workflow.fits import Fit
+from ltsurv.workflow.pooling import POOLINGS
+from ltsurv.workflow.priors import Prior
+from ltsurv.workflow.statement import Statement
+from ltsurv.workflow.tables import Table
+
+from .ode_solution import Solution
+from .ode_specification import Specification
+from .ode_start import Curves, LeastSquares
+from .ode_unknowns import declare_unknowns, resting_on_priors
+from .outcomes import Outcome, OutcomeRecipe, Tensors
+
+_POOLING_WORDS = {"none": "separate", "partial": "partly pooled", "complete": "shared"}
+
+
+class ODERecipe(OutcomeRecipe):
+    """Measurements of the states of one system, in groups.
+
+    Attributes
+    ----------
+    measured : list of str
+        The states that have measurements. Each has its own error SD.
+    """
+
+    factory = "ode"
+
+    def __init__(self, data: Any, options: Mapping[str, Any]) -> None:
+        super().__init__(data, options)
+        spec = self.spec = self.specify()
+        self.group_column, self.time_column = spec.group, spec.time
+        if spec.group is not None:
+            self.groups = self.table.groups(spec.group)
+        self._values = [self._measurements(column) for column in spec.y.values()]
+        self.measured = list(spec.y)
+        if spec.state is not None:
+            states = list(spec.initial)
+            self.measured = [states[i] for i in np.unique(self._state_codes(self.table, states))]
+        self._rows = rows = self.fitted_rows()
+        self._refuse_early(self.table, rows["time"])
+
+        count = len(self._values)
+        observed = np.concatenate(self._values)
+        channel = rows.get("state", np.repeat(np.arange(count), len(self.table)))
+        self._by_state = {state: observed[channel == i] for i, state in enumerate(self.measured)}
+        self._solution = Solution(spec, self._tolerances())
+        self.start = LeastSquares(
+            self._curves(),
+            spec.unknowns,
+            np.log(observed) if spec.error == "lognormal" else observed,
+            np.tile(rows.get("group", np.zeros(len(self.table), np.int64)), count),
+            channel,
+        )
+
+    def specify(self) -> Specification:
+        """The system and its unknowns. A subclass derives them from its own options."""
+        return Specification.of(**self.options)
+
+    def title(self) -> str:
+        """The name of the model in a printed fit."""
+        return f"ODE in {', '.join(self.spec.initial)}"
+
+    def _measurements(self, column: Any) -> np.ndarray:
+        remedy = "Drop those rows."
+        if len(self.spec.y) > 1:
+            remedy = "Give one row for each measurement, and name its state in a column: state=."
+        values = self.table.numbers(column, gap_remedy=remedy)
+        if self.spec.error == "lognormal":
+            remedy = 'Use error="normal", or drop those rows.'
+            self.table.refuse(column, values <= 0, "is not positive", remedy)
+        return values
+
+    def _state_codes(self, table: Table, states: list[str]) -> np.ndarray:
+        labels = table.labels(self.spec.state, confirmed=True)
+        codes = pd.Index(states).get_indexer(labels.categories.astype(str))[labels.codes]
+        table.refuse(self.spec.state, codes < 0, "names no state", f"Use {listing(states)}.")
+        return codes
+
+    def _refuse_early(self, table: Table, time: np.ndarray) -> None:
+        problem = f"is before the initial time {self.spec.t0:g}"
+        table.refuse(self.spec.time, time < self.spec.t0, problem, "Fit with an earlier t0=.")
+
+    def inputs(self, table: Table) -> dict[str, np.ndarray]:
+        spec = self.spec
+        arrays = {"time": table.numbers(spec.time)}
+        if spec.rhs is not None:
+            self._refuse_early(table, arrays["time"])
+        if spec.state is not None:
+            arrays["state"] = self._state_codes(table, self.measured)
+        for name, column in spec.knowns.items():
+            if isinstance(column, str):
+                arrays[f"known_{name}"] = self._constant(table, column)
+        return arrays
+
+    def _constant(self, table: Table, column: str) -> np.ndarray:
+        """A column that has one value in each group. A fitted group's need not be given again."""
+        codes = np.zeros(len(table), np.int64)
+        if self.groups is not None and self.spec.group in table:
+            labels = table.labels(self.spec.group, confirmed=True)
+            codes = labels.codes
+            seen = self.groups.categories.astype(object).get_indexer(labels.categories)
+            if column not in table and table is not self.table and (seen >= 0).all():
+                first = np.unique(self.groups.codes, return_index=True)[1]
+                return self.table.numbers(column)[first][seen][codes]
+        values = table.numbers(column)
+        table.refuse(
+            column,
+            values != values[np.unique(codes, return_index=True)[1]][codes],
+            "changes within a group",
+            "A constant or initial value has one value in each group. Repeat it on every row, "
+            "give each value a group of its own, or write the change into rhs as a function of t.",
+        )
+        return values
+
+    def _tolerances(self) -> np.ndarray:
+        """An absolute tolerance far below the smallest size that matters in each state."""
+        spec = self.spec
+        if spec.atol is not None:
+            return np.full(len(spec.initial), float(spec.atol))
+        typical = {each.name: each.natural(each.normal[0], np) for each in spec.unknowns}
+        typical |= {k: self._rows.get(f"known_{k}", value) for k, value in spec.knowns.items()}
+        sizes = []
+        for state, name in spec.initial.items():
+            seen = np.abs(self._by_state.get(state, [0.0]))
+            least = seen.min() if spec.error == "lognormal" else seen.max()
+            found = np.abs(np.r_[typical[name], least])
+            sizes.append(found[found > 0].min(initial=np.inf))
+        fallback = min(sizes) if np.isfinite(sizes).any() else 1.0
+        return spec.rtol / 100 * np.where(np.isfinite(sizes), sizes, fallback)
+
+    def _levels(self, p: Tensors, rows: Tensors) -> list[TensorVariable]:
+        """Each outcome's true value, on the scale of its error."""
+        states = self._solution(p, rows)
+        if missing := [state for state in self.measured if state not in states]:
+            raise ValueError(f"solution returns nothing for {listing(missing)}. Add it.")
+        levels = [states[state] for state in self.measured]
+        if self.spec.state is not None:
+            levels = [_of_each_row(levels, rows["state"])]
+        return [pt.log(level) for level in levels] if self.spec.error == "lognormal" else levels
+
+    def _curves(self) -> Curves:
+        shape = () if self.groups is None else (None,)
+        p = {each.name: pt.tensor(shape=shape) for each in self.spec.unknowns}
+        rows = {key: pt.vector(dtype=str(array.dtype)) for key, array in self._rows.items()}
+        terms = [(level, list(rows.values())) for level in self._levels(p, rows)]
+        batched = Batched(list(p.values()), list(rows.values()), (), terms)
+        bound = batched.bind(list(self._rows.values()))
+        places = np.arange(len(terms) * len(self.table)).reshape(len(terms), -1)
+        return lambda values: bound.pointwise(
+            [value if shape else value[:, 0] for value in values], list(places), places.size
+        )
+
+    @property
+    def _sigmas(self) -> list[str]:
+        return ["sigma"] if len(self.measured) == 1 else [f"sigma_{s}" for s in self.measured]
+
+    def noise_prior(self, values: np.ndarray) -> Prior:
+        """The default prior of the error SD of a state with these measurements."""
+        if self.spec.error == "lognormal":
+            return Prior("HalfNormal", sigma=1)
+        if not np.ptp(values) and not values[0]:
+            raise DataError(
+                "A state's measurements are all 0, so they have no scale. Leave it out."
+            )
+        return Prior("HalfNormal", sigma=values.std() if np.ptp(values) else abs(values[0]))
+
+    def declare(self, statement: Statement) -> None:
+        if self.groups is not None:
+            statement.model.add_coord(self.group_dim, self.groups.categories)
+        noise = {
+            name: statement.parameter(name, self.noise_prior(values), start, support="positive")
+            for name, values, start in zip(
+                self._sigmas, self._by_state.values(), self.start.noise, strict=True
+            )
+        }
+        self.observe(statement, noise | self.declare_system(statement, list(noise.values())))
+
+    def declare_system(
+        self, statement: Statement, noise: list[TensorVariable]
+    ) -> dict[str, TensorVariable]:
+        """Declare the parameters and the unknown initial values."""
+        start = self.start
+        sketch = start.sketch(np.tile(statement.weights, len(self._values)), noise)
+        return declare_unknowns(statement, self.spec.unknowns, start.values, start.spreads, sketch)
+
+    def outcomes(self, p: Tensors, rows: Tensors) -> list[Outcome]:
+        sigmas = [p[name] for name in self._sigmas]
+        if self.spec.state is not None:
+            sigmas = [_of_each_row(sigmas, rows["state"])]
+        parts = zip(self.outcome(), self._levels(p, rows), sigmas, strict=True)
+        if self.spec.error == "normal":
+            return [Outcome(name, pm.Normal.dist(mu, sd), mu) for name, mu, sd in parts]
+        return [
+            Outcome(name, pm.LogNormal.dist(mu, sd), pt.exp(mu + sd**2 / 2))
+            for name, mu, sd in parts
+        ]
+
+    def outcome(self) -> dict[str, np.ndarray]:
+        names = ["y"] if len(self._values) == 1 else self.measured
+        return dict(zip(names, self._values, strict=True))
+
+    def outcome_label(self, name: str) -> str:
+        return str(dict(zip(self.outcome(), self.spec.y.values(), strict=True))[name])
+
+    def describe(self) -> dict[str, str]:
+        spec = self.spec
+        method = "in closed form" if spec.rhs is None else "by CVODES"
+        groups = "" if self.groups is None else f" in {len(self.groups.categories):,} groups"
+        facts = {
+            "Model": f"{self.title()}, solved {method} from time {spec.t0:g}; {spec.error} error",
+            "Data": f"{len(self.table):,} rows{groups}",
+        }
+        if self.groups is not None:
+            names = {k: [u.name for u in spec.unknowns if u.pooling == k] for k in POOLINGS}
+            facts["Pooling"] = "; ".join(
+                f"{', '.join(found)} {_POOLING_WORDS[k]}" for k, found in names.items() if found
+            )
+        return facts
+
+    def review(self, fit: Fit) -> list[str]:
+        notes = []
+        if vague := resting_on_priors(self.spec.unknowns, fit.draws):
+            notes.append(
+                f"The data say little about {listing(vague)}: the posterior is about as wide as "
+                "the prior. Check that prior, or measure where the curve depends on it."
+            )
+        partial = any(each.pooling == "partial" for each in self.spec.unknowns)
+        if partial and self.groups is not None and len(self.groups.categories) == 1:
+            notes.append(
+                "With one group, the spread between groups rests on its prior. Use "
+                'pooling="complete" unless you need to predict a new group.'
+            )
+        return notes
+
+
+def _of_each_row(by_state: list[TensorVariable], state: TensorVariable) -> TensorVariable:
+    chosen = by_state[0]
+    for code, value in enumerate(by_state[1:], 1):
+        chosen = pt.switch(pt.eq(state, code), value, chosen)
+    return chosen

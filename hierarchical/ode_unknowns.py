@@ -1,0 +1,163 @@
+"""The estimated quantities of an ODE model, and how they vary between groups."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.tensor import TensorVariable
+
+from ltsurv.workflow.graphs import rebuild
+from ltsurv.workflow.pooling import Sketch, normal_effects, separate_effects
+from ltsurv.workflow.priors import Prior, Support
+from ltsurv.workflow.program import Program
+from ltsurv.workflow.statement import Statement
+
+_NORMAL_ON = {"": "Normal", "log": "LogNormal"}
+
+
+class Unknown:
+    """A parameter or initial value, with the scale on which it is unbounded.
+
+    Attributes
+    ----------
+    top : str
+        The variable that carries the prior: the population's median under partial pooling.
+    guide : Prior
+        The proper prior from which the search for starting values sets out.
+    link : {"", "log", "logit"}
+        The scale of that search, and the one on which a population is Normal.
+    """
+
+    def __init__(self, name: str, prior: Prior, pooling: str, overrides: Mapping[str, Any]) -> None:
+        self.name, self.prior, self.pooling = name, prior, pooling
+        self.top = f"{name}_median" if pooling == "partial" else name
+        override = overrides.get(self.top)
+        self.guide = override if isinstance(override, Prior) and override.proper else prior
+        if any(np.ndim(value) for value in self.guide.parameters.values()):
+            raise ValueError(f'The prior of "{self.top}" must have single numbers as parameters.')
+        self.support: Support = "positive" if prior.bounds[0] >= 0 else "real"
+        self.guide.check_support(self.top, self.support)
+        self.link = "log" if self.support == "positive" else ""
+        if self.guide.name == "Beta":
+            self.link = "logit"
+        self.sd = f"{name}_{self.link}_sd" if self.link else f"{name}_sd"
+
+    def linked(self, value: Any, xp: Any = pt) -> Any:
+        """A value on the unbounded scale. ``xp`` is PyTensor or NumPy."""
+        if self.link == "logit":
+            return xp.log(value) - xp.log1p(-value)
+        return xp.log(value) if self.link else value
+
+    def natural(self, linked: Any, xp: Any = pt) -> Any:
+        """The inverse of `linked`."""
+        if self.link == "logit":
+            return 1 / (1 + xp.exp(-linked))
+        return xp.exp(linked) if self.link else linked
+
+    @property
+    def limits(self) -> np.ndarray:
+        """The ends of the range of values that a group can take, on the unbounded scale."""
+        if self.pooling == "partial":
+            return np.array([-np.inf, np.inf])
+        with np.errstate(divide="ignore"):
+            return self.linked(np.array(self.guide.bounds, dtype=float), np)
+
+    @cached_property
+    def normal(self) -> tuple[float, float]:
+        """The centre and SD of a Normal that resembles the prior on the unbounded scale."""
+        prior = self.guide
+        if prior.name == _NORMAL_ON.get(self.link):
+            return prior.parameters["mu"], prior.parameters["sigma"]
+        low, middle, high = self.linked(_quantiles(prior, [0.16, 0.5, 0.84]), np)
+        return float(middle), float(high - low) / 2
+
+
+def _quantiles(prior: Prior, probabilities: Sequence[float]) -> np.ndarray:
+    """Rough quantiles from the density on a grid, since not every prior has an inverse CDF."""
+    lower, upper = prior.bounds
+    grids = [np.exp(np.linspace(-80, 80, 16_000))] if lower >= 0 else []
+    if np.isfinite(upper - lower):
+        grids.append(np.linspace(lower, upper, 2000))
+    if prior.unbounded or prior.name == "TruncatedNormal":
+        centre = np.clip(prior.parameters.get("mu", prior.parameters.get("alpha")), lower, upper)
+        grids.append(centre + prior.spread * np.linspace(-20, 20, 4000))
+    grid = np.unique(np.concatenate(grids))
+    grid = grid[(grid > lower) & (grid < upper)]
+    value = pt.dvector()
+    logp = pm.logp(prior.distribution.dist(**prior.tensors()), value)
+    log_mass = Program([value], rebuild([logp], {}))(grid)[0] + np.log(np.gradient(grid))
+    mass = np.cumsum(np.nan_to_num(np.exp(log_mass - np.nanmax(log_mass))))
+    return np.interp(probabilities, mass / mass[-1], grid)
+
+
+def declare_unknowns(
+    statement: Statement,
+    unknowns: Sequence[Unknown],
+    values: np.ndarray,
+    spreads: np.ndarray,
+    sketch: Sketch,
+) -> dict[str, TensorVariable]:
+    """Declare each unknown: a scalar if it is shared, and else a vector over the groups.
+
+    Parameters
+    ----------
+    values, spreads : ndarray
+        On the unbounded scale, the starting values (group, unknown) and their SDs between groups.
+    sketch : Sketch
+        Each group's likelihood in all the unknowns, on that scale.
+    """
+    partial = [each for each in unknowns if each.pooling == "partial"]
+    unpooled = [each for each in unknowns if each.pooling == "none"]
+    # With no population to estimate, the sketch can standardise Normal effects that share nothing.
+    sketched = partial or [each for each in unpooled if _is_normal(statement, each)]
+    p, means, sds = {}, [], []
+    for each, by_group, spread in zip(unknowns, values.T, spreads, strict=True):
+        if each.pooling == "none":
+            if each in sketched:
+                tensors = statement.choose(each.name, each.prior, each.support).tensors()
+                means.append(tensors["mu"])
+                sds.append(tensors["sigma"])
+            else:
+                start = each.natural(by_group, np)
+                p[each.name] = separate_effects(
+                    statement, each.name, each.prior, start, each.support
+                )
+            continue
+        start = each.natural(by_group.mean(), np)
+        step = min(each.normal[1], spread) if each.pooling == "partial" else each.normal[1] / 10
+        top = statement.parameter(each.top, each.prior, start, support=each.support, step=step)
+        if each.pooling == "complete":
+            p[each.name] = top
+        else:
+            default = Prior("Exponential", lam=2 if each.link else 1 / each.normal[1])
+            means.append(each.linked(top))
+            sds.append(statement.parameter(each.sd, default, spread, support="positive"))
+    if not sketched:
+        return p
+
+    for position, each in reversed(list(enumerate(unknowns))):
+        if each not in sketched:
+            sketch = sketch.given(position, each.linked(p[each.name]))
+    names = [each.name for each in sketched]
+    root = {(i, i): sd for i, sd in enumerate(sds)}
+    link = [each.natural for each in sketched]
+    effects = normal_effects(statement, names, means, root, sketch, pooled=bool(partial), link=link)
+    return p | dict(zip(names, effects, strict=True))
+
+
+def _is_normal(statement: Statement, unknown: Unknown) -> bool:
+    prior = statement.override(unknown.name) or unknown.prior
+    return prior.name == _NORMAL_ON.get(unknown.link)
+
+
+def resting_on_priors(unknowns: Sequence[Unknown], draws: Mapping[str, np.ndarray]) -> list[str]:
+    """The variables whose posterior is nearly as wide as their prior."""
+    return [
+        each.top
+        for each in unknowns
+        if each.top in draws
+        and np.max(each.linked(draws[each.top], np).std(axis=0)) > 0.9 * each.normal[1]
+    ]
