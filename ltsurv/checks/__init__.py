@@ -1,0 +1,15 @@
+"""Checks of a survival regression against the data, whatever their censoring."""
+
+from .estimators import kaplan_meier
+from .predictive import predictive_check, residuals
+from .predictive import replicate as replicate
+from .scores import brier_score, calibration, concordance
+
+__all__ = [
+    "brier_score",
+    "calibration",
+    "concordance",
+    "kaplan_meier",
+    "predictive_check",
+    "residuals",
+]

@@ -1,0 +1,187 @@
+"""Residuals, and data sets replicated from a fit with the entry and censoring of the real one."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from ..predictions import simulate
+from ..predictions.population import Population, Seed, last_seen, numbers, survival_recipe
+from ..workflow import Fit
+from ..workflow.parallel import slices
+from .estimators import Sample, censoring, estimate
+
+_MOST_REPLICATED = 10_000
+
+
+def all_cause_recipe(fit: Fit, life_table: Any) -> Any:
+    """The recipe, unless net survival is about to be compared with deaths from every cause."""
+    recipe = survival_recipe(fit)
+    if recipe.background is not None and life_table is None:
+        raise ValueError(
+            "This model gives net survival, and the data hold deaths from every cause. "
+            "Pass life_table= to compare them."
+        )
+    return recipe
+
+
+def residuals(fit: Fit, *, life_table: Any = None, draws: int | None = 400) -> pd.DataFrame:
+    r"""Cox-Snell residuals, :math:`H(t) - H(\text{entry})`, averaged over the posterior.
+
+    If the model is right, they are a censored sample from the exponential with mean 1.
+
+    Parameters
+    ----------
+    fit : Fit
+    life_table : DataFrame, optional
+        As in `survival`. A relative-survival fit needs it.
+    draws : int, optional
+        The number of draws to average over. None uses all.
+
+    Returns
+    -------
+    DataFrame
+        Each row's ``lower`` and ``upper`` bound, which are equal for an event, and its ``weight``.
+
+    Examples
+    --------
+    >>> found = lt.residuals(lt.fit(lt.paper.model("ltw"), random_seed=1))
+    >>> int((found["lower"] == found["upper"]).sum())
+    128
+    """
+    recipe = all_cause_recipe(fit, life_table)
+    sample = Sample.of(recipe)
+    bounds = [sample.lower, last_seen(sample)] if sample.bracketed.any() else [sample.lower]
+    times = np.stack(bounds, axis=1)[:, :, None]
+    people = Population(fit, None, sample.entry, life_table=life_table, draws=draws, merge=False)
+    spent = people.posterior_mean(
+        lambda mixture, rows, _: 0 - mixture.log_sf(times[rows]), len(bounds)
+    )
+    upper = np.where(sample.failed, spent[:, -1], np.inf)
+    columns = {"lower": spent[:, 0], "upper": upper, "weight": recipe.weights}
+    return pd.DataFrame(columns, recipe.table.index)
+
+
+class _Observation:
+    """How the study would have recorded other lifetimes of the same people."""
+
+    def __init__(self, sample: Sample) -> None:
+        self.lost = censoring(sample)
+        self.end = np.inf if sample.failed.all() else last_seen(sample).max()
+        bounds = np.r_[0, sample.lower[sample.lower < sample.upper], sample.upper[sample.bracketed]]
+        visits, inside = np.unique(bounds), sample.take(sample.bracketed)
+        # Where people have their own schedules, any one of them sees only some of all the visits.
+        spans = np.searchsorted(visits, inside.upper) - np.searchsorted(visits, inside.lower)
+        step = max(1, int(np.median(spans))) if spans.size else 1
+        self.visits = np.r_[np.union1d(visits[::step], visits[-1:]), np.inf]
+        self.always_inspected = not (sample.lower == sample.upper).any()
+
+    def record(
+        self, rows: Sample, times: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Bounds on lifetimes (draw, row)."""
+        # One whose event was seen would have been censored at some later time, which is drawn.
+        level = self.lost.at(rows.upper, "left") * rng.random(times.shape)
+        later = np.r_[self.lost.time, self.end][np.searchsorted(-self.lost.survival, -level)]
+        limit = np.where(rows.failed, np.maximum(later, rows.upper), rows.lower)
+        lower = upper = times
+        if (inspected := rows.bracketed | self.always_inspected).any():
+            after = np.maximum(np.searchsorted(self.visits, times), 1)
+            low, high = self.visits[after - 1], self.visits[after]
+            low = np.where(times > rows.upper, np.maximum(low, rows.upper), low)
+            high = np.where(times <= rows.lower, np.minimum(high, rows.lower), high)
+            own = rows.bracketed & (times > rows.lower) & (times <= rows.upper)
+            low, high = np.where(own, rows.lower, low), np.where(own, rows.upper, high)
+            # Beyond the last visit, as above a detection limit, times are exact if any are.
+            inspected = inspected & (np.isfinite(high) | self.always_inspected)
+            lower = np.where(inspected, np.maximum(low, rows.entry), times)
+            upper = np.where(inspected, np.minimum(high, limit), times)
+        censored = times >= limit
+        return np.where(censored, limit, lower), np.where(censored, np.inf, upper)
+
+
+def _replicated(
+    fit: Fit, rows: np.ndarray, life_table: Any, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    recipe = survival_recipe(fit)
+    whole = Sample.of(recipe)
+    sample, observation = whole.take(rows), _Observation(whole.take(whole.weights > 0))
+    new = recipe.table.frame.iloc[rows]
+    times = simulate(fit, new, given=sample.entry, life_table=life_table, random_seed=rng)
+    lower = times.values.reshape(fit.size, len(rows))
+    upper = np.empty_like(lower)
+    for part in slices(fit.size, 500_000 // len(rows)):
+        if recipe.background is not None and life_table is None:
+            with np.errstate(divide="ignore"):
+                other = rng.standard_exponential(lower[part].shape) / recipe.background[rows]
+            lower[part] = np.minimum(lower[part], sample.entry + other)
+        lower[part], upper[part] = observation.record(sample, lower[part], rng)
+    return lower, upper
+
+
+def replicate(fit: Fit, rng: np.random.Generator) -> xr.Dataset:
+    """New ``lower`` and ``upper`` bounds for each draw and row, censored as the data were.
+
+    A relative-survival fit knows each row's background hazard at one time only, and holds it there.
+    """
+    index = fit.recipe.table.index
+    lower, upper = _replicated(fit, np.arange(len(index)), None, rng)
+    return xr.Dataset({"lower": fit.label(lower, index), "upper": fit.label(upper, index)})
+
+
+def predictive_check(
+    fit: Fit,
+    times: ArrayLike | None = None,
+    *,
+    life_table: Any = None,
+    draws: int | None = 200,
+    random_seed: Seed = None,
+) -> xr.Dataset:
+    """The Kaplan-Meier (or Turnbull) curve of the data, and of data sets simulated from the fit.
+
+    Each replicate keeps every row's covariates, entry and censoring time. For a row whose event
+    was seen, a later censoring time is drawn from the estimated distribution of those times.
+    Inspected rows are replicated as intervals. A row of weight 73 is 73 lifetimes. Above 10,000
+    lifetimes, both sides use the same random sample of that size.
+
+    Parameters
+    ----------
+    fit : Fit
+    times : list, optional
+        The default spans the follow-up, or is the inspection times if there are few.
+    life_table : DataFrame, optional
+        As in `survival`. A relative-survival fit needs it.
+    draws : int, optional
+        The number of replicates.
+    random_seed : int or Generator, optional
+
+    Returns
+    -------
+    Dataset
+        ``observed`` (time) and ``replicated`` (chain, draw, time).
+
+    Examples
+    --------
+    >>> fit = lt.fit(lt.paper.model("ltw"), random_seed=1)
+    >>> lt.predictive_check(fit, [30, 90], random_seed=1)["replicated"].shape
+    (4, 50, 2)
+    """
+    recipe, rng = all_cause_recipe(fit, life_table), np.random.default_rng(random_seed)
+    fit, total = fit.thinned(draws), int(recipe.weights.sum())
+    chosen = np.sort(rng.choice(total, min(total, _MOST_REPLICATED), replace=False))
+    rows = np.searchsorted(np.cumsum(recipe.weights), chosen, "right")
+    sample = Sample.of(recipe).take(rows)._replace(weights=np.ones(len(rows)))
+    if times is None:
+        seen = np.union1d(0, last_seen(sample))
+        times = (
+            seen if sample.bracketed.any() and len(seen) <= 100 else np.linspace(0, seen[-1], 100)
+        )
+    at = np.atleast_1d(numbers("times", times))
+    curves = [
+        estimate(sample._replace(lower=lower, upper=upper), rough=True).at(at)
+        for lower, upper in zip(*_replicated(fit, rows, life_table, rng), strict=True)
+    ]
+    observed = ("time", estimate(sample, rough=True).at(at))
+    return xr.Dataset({"observed": observed, "replicated": fit.label(np.array(curves), time=at)})

@@ -1,0 +1,18 @@
+"""Predictions from a survival regression, with a value for each posterior draw."""
+
+from .contrasts import contrast, ratios
+from .curves import cumulative_hazard, cure_fraction, hazard, survival
+from .lifetimes import mean, quantile, rmst, simulate
+
+__all__ = [
+    "contrast",
+    "cumulative_hazard",
+    "cure_fraction",
+    "hazard",
+    "mean",
+    "quantile",
+    "ratios",
+    "rmst",
+    "simulate",
+    "survival",
+]

@@ -1,0 +1,154 @@
+"""Compare arms: by standardised predictions, or by the ratios that the coefficients stand for."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ..workflow import Fit
+from ..workflow.errors import check_choice, listing
+from ..workflow.summaries import summarize
+from ..workflow.tables import Table
+from .curves import cumulative_hazard, cure_fraction, hazard, survival
+from .lifetimes import mean, quantile, rmst
+from .population import survival_recipe
+
+_QUANTITIES: dict[str, Callable[..., xr.DataArray]] = {
+    "survival": survival,
+    "hazard": hazard,
+    "cumulative_hazard": cumulative_hazard,
+    "quantile": quantile,
+    "mean": mean,
+    "rmst": rmst,
+    "cure_fraction": cure_fraction,
+}
+_MOST_LEVELS = 10
+
+
+def _arms(recipe: Any, column: str, levels: Sequence[Any] | None) -> list[Any]:
+    if column not in recipe.covariates:
+        known = listing(recipe.covariates) or "none"
+        raise ValueError(
+            f'"{column}" is not among the model\'s covariates ({known}). Add it to the formula.'
+        )
+    if levels is None:
+        fitted = Table(recipe.table.frame)
+        levels = list(fitted.labels(column, confirmed=True).categories)
+        if fitted.is_numeric(column) and len(levels) > _MOST_LEVELS:
+            raise ValueError(
+                f'Column "{column}" takes {len(levels):,} values. '
+                "Pass levels= to say which to compare, the reference first."
+            )
+    if isinstance(levels, str) or len(levels) < 2:
+        raise ValueError("levels= takes a list of two or more values, the reference first.")
+    return list(levels)
+
+
+def contrast(
+    fit: Fit,
+    column: str,
+    quantity: str = "survival",
+    new: Any = None,
+    *,
+    levels: Sequence[Any] | None = None,
+    kind: Literal["difference", "ratio"] | None = None,
+    standardize: bool = True,
+    random_seed: int | np.random.Generator | None = None,
+    **options: Any,
+) -> xr.DataArray:
+    r"""Compare a prediction with everyone in one arm against everyone in the reference arm.
+
+    For survival it is :math:`\bar S_a(t) - \bar S_0(t)`, where :math:`\bar S_a` is the mean over
+    the rows with ``column`` set to :math:`a`. Each draw is compared with itself.
+
+    Parameters
+    ----------
+    fit : Fit
+    column : str
+        The covariate that marks the arms.
+    quantity : str
+        "survival", "hazard", "cumulative_hazard", "quantile", "mean", "rmst" or "cure_fraction".
+    new : DataFrame, optional
+        The population. The default is the fitted table.
+    levels : list, optional
+        The values to compare, the reference first. The default is the column's fitted levels.
+    kind : {"difference", "ratio"}, optional
+        The default is a ratio for hazards, and otherwise a difference.
+    standardize : bool
+        False gives a contrast for each row.
+    random_seed : int or Generator, optional
+        For new groups, which are the same in every arm.
+    **options
+        Passed to the function named by ``quantity``: ``times=``, ``horizon=``, ``life_table=``...
+
+    Returns
+    -------
+    DataArray
+        With dimensions (chain, draw, contrast), then those of the quantity. It is NaN where the
+        comparison is undefined, as between two infinite means.
+
+    Examples
+    --------
+    >>> model = lt.regression(lt.datasets.colon(), "rx + node4", time="years", event="status")
+    >>> gain = lt.contrast(lt.fit(model, random_seed=1), "rx", "rmst", horizon=5)
+    >>> gain.dims
+    ('chain', 'draw', 'contrast')
+    """
+    recipe = survival_recipe(fit)
+    check_choice("quantity", quantity, _QUANTITIES)
+    kind = kind or ("ratio" if quantity.endswith("hazard") else "difference")
+    check_choice("kind", kind, ("difference", "ratio"))
+    reference, *others = _arms(recipe, column, levels)
+    frame = Table(recipe.table.frame if new is None else new).frame
+    seed = int(np.random.default_rng(random_seed).integers(2**62))
+
+    def predict(level: Any) -> xr.DataArray:
+        arm = frame.copy(deep=False)
+        arm[column] = level
+        return _QUANTITIES[quantity](fit, arm, standardize=standardize, random_seed=seed, **options)
+
+    base = predict(reference)
+    compare, sign = (np.divide, "/") if kind == "ratio" else (np.subtract, "-")
+    with np.errstate(all="ignore"):
+        parts = [base.copy(data=compare(predict(level).values, base.values)) for level in others]
+    labels = pd.Index(
+        [f"{level} {sign} {reference}" for level in others], name="contrast", dtype=object
+    )
+    result = xr.concat(parts, labels).transpose("chain", "draw", ...)
+    return result.rename(f"{quantity}_{kind}")
+
+
+def ratio_draws(fit: Fit) -> xr.DataArray:
+    """Draws of the exponentiated slopes, named for the kind of ratio that they are."""
+    recipe = survival_recipe(fit)
+    if not recipe.design.names:
+        raise ValueError("This model has no covariates, and so no ratios. Give it a formula.")
+    if not recipe.design.intercept:
+        raise ValueError("Without an intercept the coefficients are not ratios. Use lt.contrast.")
+    slopes = fit.posterior["beta"].sel(coef=recipe.design.names)
+    return slopes.copy(data=np.exp(slopes.values)).rename(recipe.family.ratio)
+
+
+def ratios(fit: Fit, *, prob: float = 0.95) -> pd.DataFrame:
+    r"""Summarise :math:`e^\beta` for each covariate, and say what kind of ratio it is.
+
+    A time ratio above 1 lengthens life, and a hazard ratio above 1 shortens it. Both compare
+    people of the same group who are not cured, and who have the same shape parameters. For a
+    whole population, use `contrast`.
+
+    Returns
+    -------
+    DataFrame
+        A row for each coefficient, with ``kind`` and the columns of `summarize`.
+
+    Examples
+    --------
+    >>> lt.ratios(lt.fit(lt.paper.model("ltw"), random_seed=1)).loc["karno", "kind"]
+    'time ratio'
+    """
+    draws = ratio_draws(fit)
+    table = summarize(draws, prob=prob).set_index("coef")
+    table.insert(0, "kind", draws.name)
+    return table

@@ -1,0 +1,149 @@
+"""Predictions of the lifetime itself: its quantiles, its mean, and draws of it."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from ..workflow import Fit
+from .areas import NODES, areas
+from .frailties import Frailty
+from .population import Given, Population, Seed, number, numbers
+from .roots import time_at
+
+
+def quantile(
+    fit: Fit,
+    new: Any = None,
+    q: ArrayLike = 0.5,
+    *,
+    given: Given = None,
+    standardize: bool = False,
+    frailty: Frailty = None,
+    life_table: Any = None,
+    draws: int | None = None,
+    random_seed: Seed = None,
+) -> xr.DataArray:
+    """The time by which a share ``q`` has failed, the solution of :math:`S(t) = 1 - q`.
+
+    ``q=0.1`` is the B10 life. A list of shares adds the dimension ``q``. Where survival levels off
+    above :math:`1 - q`, the quantile is infinite. The other arguments are those of `survival`.
+
+    Examples
+    --------
+    >>> model = lt.regression(lt.datasets.veteran(), "karno", time="time", event="status")
+    >>> fit = lt.fit(model, random_seed=1)
+    >>> lt.quantile(fit, {"karno": [60]}, q=[0.1, 0.5]).dims
+    ('chain', 'draw', 'row', 'q')
+    """
+    shares = numbers("q", q)
+    if not ((shares > 0) & (shares < 1)).all():
+        raise ValueError(f"q= must be between 0 and 1, such as 0.5 for the median, not {q}.")
+    people = Population(fit, new, given, standardize, frailty, life_table, draws, random_seed)
+    level = np.log1p(-shares).reshape(1, -1, 1)
+    values = people.compute(lambda m, *_: time_at(m, level, people.typical_time), shares.size)
+    return people.label("quantile", values, q=shares)
+
+
+def _areas(people: Population, horizons: np.ndarray, discount: float) -> np.ndarray:
+    ends, first = np.atleast_1d(horizons), people.typical_time
+    return people.expectation(lambda m, *_: areas(m, ends, discount, first), ends.size, NODES)
+
+
+def mean(
+    fit: Fit,
+    new: Any = None,
+    *,
+    given: Given = None,
+    standardize: bool = False,
+    frailty: Frailty = None,
+    life_table: Any = None,
+    draws: int | None = None,
+    random_seed: Seed = None,
+) -> xr.DataArray:
+    r"""The mean lifetime, :math:`\int_0^\infty S(t)\,dt`, with the arguments of `survival`.
+
+    It is infinite in a draw whose survival levels off, or falls no faster than :math:`1 / t`.
+    Subtract ``given`` for the mean remaining life.
+
+    Examples
+    --------
+    >>> model = lt.regression(lt.datasets.veteran(), "karno", time="time", event="status")
+    >>> fit = lt.fit(model, random_seed=1)
+    >>> 100 < float(lt.mean(fit, {"karno": [60]}).median()) < 140
+    True
+    """
+    people = Population(fit, new, given, standardize, frailty, life_table, draws, random_seed)
+    return people.label("mean", _areas(people, np.array(np.inf), 0))
+
+
+def rmst(
+    fit: Fit,
+    new: Any = None,
+    *,
+    horizon: ArrayLike,
+    discount: float = 0.0,
+    given: Given = None,
+    standardize: bool = False,
+    frailty: Frailty = None,
+    life_table: Any = None,
+    draws: int | None = None,
+    random_seed: Seed = None,
+) -> xr.DataArray:
+    r"""The restricted mean survival time, :math:`\int_0^\tau e^{-rt} S(t)\,dt`.
+
+    Parameters
+    ----------
+    horizon : number or list
+        :math:`\tau`, which may be infinite. A list adds the dimension ``horizon``.
+    discount : float
+        The continuous rate :math:`r` per unit of time, counted from time zero. For 3.5% a year,
+        with times in years, pass ``np.log1p(0.035)``.
+    fit, new, given, standardize, frailty, life_table, draws, random_seed
+        As in `survival`. The time before ``given`` counts in full.
+
+    Examples
+    --------
+    >>> model = lt.regression(lt.datasets.veteran(), "karno", time="time", event="status")
+    >>> fit = lt.fit(model, random_seed=1)
+    >>> lt.rmst(fit, horizon=365, standardize=True, draws=400).shape
+    (4, 100)
+    """
+    horizons, rate = numbers("horizon", horizon, infinite=True), number("discount", discount)
+    people = Population(fit, new, given, standardize, frailty, life_table, draws, random_seed)
+    return people.label("rmst", _areas(people, horizons, rate), horizon=horizons)
+
+
+def simulate(
+    fit: Fit,
+    new: Any = None,
+    *,
+    given: Given = None,
+    standardize: bool = False,
+    frailty: Frailty = None,
+    life_table: Any = None,
+    draws: int | None = None,
+    random_seed: Seed = None,
+) -> xr.DataArray:
+    """One uncensored lifetime for each draw and row, with the arguments of `survival`.
+
+    One who is cured, with no life table, has an infinite lifetime.
+
+    Examples
+    --------
+    >>> model = lt.regression(lt.datasets.veteran(), "karno", time="time", event="status")
+    >>> fit = lt.fit(model, random_seed=1)
+    >>> bool((lt.simulate(fit, {"karno": [60]}, given=100, random_seed=1) > 100).all())
+    True
+    """
+    people = Population(
+        fit, new, given, standardize, frailty, life_table, draws, random_seed, merge=standardize
+    )
+    people.check_size(1)
+    count = 1 if standardize else len(people.index)
+    spent = people.rng.standard_exponential((count, 1, people.fit.size))
+    values = people.compute(
+        lambda mixture, rows, some: time_at(mixture, -spent[rows, :, some], people.typical_time)
+    )
+    return people.label("time", values)

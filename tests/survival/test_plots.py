@@ -1,0 +1,123 @@
+"""What the plots draw, read back from their axes."""
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import ltsurv as lt
+
+pytestmark = pytest.mark.filterwarnings("ignore::ltsurv.ConvergenceWarning")
+
+
+def quick(model):
+    return lt.fit(model, method="independence", draws=100, random_seed=1)
+
+
+def line(ax, label):
+    return next(line for line in ax.lines if line.get_label() == label).get_data()
+
+
+def legend(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+@pytest.fixture(scope="module")
+def fit():
+    data = lt.datasets.veteran()
+    data["_arm"] = np.where(data["trt"] == 1, "$5 < $6", "b")
+    return quick(lt.regression(data, "karno + age + trt", time="time", event="status"))
+
+
+@pytest.fixture(scope="module")
+def turbine():
+    data = lt.datasets.turbine()
+    return quick(lt.regression(data, time=("lower", "upper"), weights="parts", family="weibull"))
+
+
+@pytest.mark.parametrize(
+    ("plot", "predict"), [(lt.plot_survival, lt.survival), (lt.plot_hazard, lt.hazard)]
+)
+def test_each_group_gets_its_standardised_curve_and_numbers_at_risk(fit, plot, predict):
+    ax = plot(fit, by="trt")
+    times, drawn = line(ax, "trt = 2")
+    expected = predict(fit, lt.datasets.veteran().query("trt == 2"), times, standardize=True)
+    assert drawn == pytest.approx(expected.median(("chain", "draw")).values)
+    assert {"69", "68", "Number at risk"} <= {text.get_text() for text in ax.texts}
+
+
+def test_a_large_group_is_drawn_to_within_a_line_width():
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=3000)
+    fit = quick(
+        lt.regression(pd.DataFrame({"x": x, "t": rng.exponential(np.exp(x))}), "x", time="t")
+    )
+    times, drawn = line(lt.plot_survival(fit), "Model")
+    expected = lt.survival(fit, times=times[::6], standardize=True).median(("chain", "draw"))
+    assert drawn[::6] == pytest.approx(expected.values, abs=0.003)
+
+
+def test_overlaid_fits_mark_the_end_of_follow_up_only_when_extrapolating(fit):
+    assert legend(lt.plot_survival({"A": fit, "B": fit})) == ["A", "B", "Kaplan–Meier"]
+    assert line(lt.plot_survival({"A": fit, "B": fit}, times=2000), "End of follow-up")[0][0] == 999
+
+
+def test_new_rows_get_a_curve_each_and_no_data(fit):
+    new = pd.DataFrame({"karno": [30, 90], "age": 60, "trt": 1}, index=["frail", "fit"])
+    assert legend(lt.plot_survival(fit, new)) == ["frail", "fit"]
+    with pytest.raises(ValueError, match="curves"):
+        lt.plot_survival(fit, by="age")
+
+
+def test_labels_show_as_typed(fit):
+    assert legend(lt.plot_survival(fit, by="_arm"))[0] == r" _arm = \$5 < \$6"
+
+
+def test_a_curve_is_conditional_on_the_first_entry_as_kaplan_meier_is():
+    data = lt.datasets.veteran().query("time > 50").assign(entry=50)
+    ax = lt.plot_survival(quick(lt.regression(data, time="time", event="status", entry="entry")))
+    times, drawn = line(ax, "Model")
+    assert (times[0], drawn[0], ax.get_ylabel()) == (50, 1, "Survival, given 50")
+
+
+def test_a_weibull_is_a_line_of_slope_k_on_weibull_paper(turbine):
+    ax = lt.plot_weibull(turbine)
+    times, percent = line(ax, "Model")
+    slope = np.polyfit(np.log(times), ax.yaxis.get_transform().transform(percent), 1)[0]
+    assert slope == pytest.approx(1.4848, abs=0.05)
+    assert ax.lines[0].get_ydata()[0] == pytest.approx(100 * 5 / 167)
+
+
+def test_a_family_is_drawn_as_density_distribution_survival_and_hazard():
+    t, law = np.linspace(0.1, 5, 20), stats.weibull_min(2, scale=3)
+    panels = lt.plot_family("weibull", [{"k": 2, "scale": 3}], t)
+    expected = [law.pdf(t), law.cdf(t), law.sf(t), law.pdf(t) / law.sf(t)]
+    np.testing.assert_allclose([ax.lines[0].get_ydata() for ax in panels.flat], expected)
+    with pytest.raises(ValueError, match='takes "scale", "k"'):
+        lt.plot_family("ltw", {"scale": 1}, t)
+
+
+@pytest.mark.parametrize(
+    "plot",
+    [
+        lt.plot_survival,
+        lt.plot_hazard,
+        lt.plot_weibull,
+        lt.plot_predictive,
+        lt.plot_residuals,
+        lambda fit, ax: lt.plot_calibration(fit, 186, ax=ax),
+        lambda fit, ax: lt.plot_curves(lt.quantile(fit, q=[0.1, 0.5], standardize=True), ax=ax),
+    ],
+)
+def test_plots_draw_on_the_given_axes_and_label_them(fit, turbine, plot):
+    for each in (fit, turbine):
+        ax = plt.subplots()[1]
+        assert plot(each, ax=ax) is ax
+        ax.figure.canvas.draw()
+        assert all([ax.get_xlabel(), ax.get_ylabel(), ax.lines])
+
+
+def test_coefficients_are_drawn_as_ratios(fit):
+    drawn = lt.plot_coefficients(fit).lines[0].get_xdata()
+    assert drawn == pytest.approx(np.median(np.exp(fit.draws["beta"][:, 1:]), axis=0))
