@@ -204,7 +204,8 @@ def rates(
 
     .. math::
 
-        \mu = N \lambda_g e^{x \beta}, \quad \log \lambda_g \sim \mathrm{Normal}(\log \lambda, \tau).
+        \mu = N \lambda_g e^{x \beta}, \quad
+        \log \lambda_g \sim \mathrm{Normal}(\log \lambda, \tau).
 
     Its variance is :math:`\mu` under the Poisson, and :math:`\mu + \mu^2 / \kappa` under the
     negative binomial.

@@ -16,7 +16,7 @@ def totals(groups: pd.Categorical, weights: np.ndarray, values: np.ndarray) -> n
 
 
 def residuals(values: np.ndarray, codes: np.ndarray, time: np.ndarray | None = None) -> np.ndarray:
-    """What is left of a vector once each group's mean and, given ``time``, its trend are removed."""
+    """A vector less each group's mean and, given ``time``, its trend."""
     left = values - (np.bincount(codes, values) / np.bincount(codes))[codes]
     if time is None:
         return left

@@ -97,7 +97,7 @@ class MetaAnalysis(OutcomeRecipe):
             self.group_column,
             pd.Index(studies.codes).duplicated(),
             "repeats a trial",
-            "Give one row to each trial, with a label of its own. Add up arms that share a control.",
+            "Give one row to each trial, with a label of its own. Merge arms that share a control.",
         )
         return studies
 

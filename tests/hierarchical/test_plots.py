@@ -1,0 +1,57 @@
+import arviz as az
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+
+import hierarchical as hi
+
+SLEEP = hi.datasets.sleep()
+COLUMNS = {"y": "Reaction", "time": "Days", "group": "Subject"}
+
+
+@pytest.fixture(scope="module")
+def sleep():
+    return hi.fit_all({p: hi.book.sleep(p) for p in ("none", "partial", "complete")}, random_seed=1)
+
+
+def test_the_forest_keeps_the_tables_order_and_ends_with_a_wider_prediction_interval():
+    trials = hi.datasets.beta_blockers().head(3).assign(trial=["z $1$", "<b>", "a/b"])
+    fit = hi.fit(hi.meta_analysis(trials, study="trial"), random_seed=1)
+    ax = hi.plot_forest(fit)
+    labels = [label.get_text() for label in ax.get_yticklabels()]
+    assert labels == [r"z \$1\$", "<b>", "a/b", "Pooled", "New trial"]
+    own, pooled, new = (np.array(lines.get_segments())[:, :, 0] for lines in ax.collections)
+    expected = np.exp(fit.posterior["effect"].sel(study="z $1$")).quantile([0.025, 0.975])
+    np.testing.assert_allclose(own[0], expected)
+    assert new[0, 0] < pooled[0, 0] < pooled[0, 1] < new[0, 1]
+
+
+def test_shrinkage_shows_pooled_slopes_closer_together(sleep):
+    ax = hi.plot_shrinkage(sleep, "slope")
+    medians = {line.get_label(): np.array(line.get_xdata()) for line in ax.lines}
+    assert (np.diff(medians["none"]) > 0).all()
+    assert np.ptp(medians["partial"]) < np.ptp(medians["none"])
+    assert medians["complete"][0] == pytest.approx(10.5, abs=0.2)
+
+
+def test_trajectories_show_a_groups_data_and_none_for_a_new_group(sleep):
+    known, new = hi.plot_trajectories(sleep["partial"], [309, "new"])
+    np.testing.assert_array_equal(known.lines[1].get_ydata(), SLEEP.Reaction[SLEEP.Subject == 309])
+    assert len(new.lines[1].get_ydata()) == 0
+    assert new.lines[0].get_ydata()[-1] == pytest.approx(250.7 + 9 * 10.45, abs=5)
+    assert (known.get_xlabel(), known.get_ylabel()) == ("Days", "Reaction")
+
+
+def test_trajectories_use_each_groups_own_covariates_on_one_axes():
+    data = SLEEP.assign(arm=np.where(SLEEP.Subject > 340, "b", "a"))
+    data["Reaction"] += 1000 * (data.arm == "b")
+    fit = hi.fit(hi.longitudinal(data, "arm", **COLUMNS, pooling="complete"), random_seed=1)
+    ax = hi.plot_trajectories(fit, [308, 372], ax=plt.subplots()[1])
+    assert ax.lines[2].get_ydata()[0] - ax.lines[0].get_ydata()[0] == pytest.approx(1000, abs=40)
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["308", "372"]
+
+
+def test_arviz_draws_a_rootogram_of_replicated_counts():
+    fit = hi.fit(hi.book.cancer("poisson"), random_seed=1)
+    replicated = hi.posterior_predictive(fit, draws=100, random_seed=1)
+    assert "observed_markers" in az.plot_ppc_rootogram(replicated, backend="matplotlib").viz
