@@ -51,7 +51,9 @@ test-lowest: | $(HAVE_UV)
 	.venv-lowest/bin/python -m pytest -n 2 --dist loadfile $(ARGS)
 
 # make bench CASES="veteran sleep"; ARGS=--list names the cases.
-WITH_STAN := $(if $(CMDSTAN),,micromamba run --prefix "$(CURDIR)/.venv-stan")
+# conda-forge's CmdStan links only with its own environment's compiler.
+STAN_ENV := $(if $(CMDSTAN),$(dir $(realpath $(CMDSTAN)/../../conda-meta)),$(CURDIR)/.venv-stan)
+WITH_STAN := $(if $(STAN_ENV),micromamba run --prefix "$(STAN_ENV)")
 bench: $(VENV)/.has-bench .venv-peers/.has-peers $(if $(CMDSTAN),,.venv-stan/bin/cmdstan)
 	"$(PYTHON)" -m compileall -q ltsurv hierarchical
 	$(WITH_STAN) "$(PYTHON)" tests/benchmarks/run.py $(CASES) $(ARGS)

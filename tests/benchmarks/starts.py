@@ -1,0 +1,57 @@
+"""The wait for a first result in a new process. Python's bytecode is already compiled."""
+
+import tempfile
+from functools import cache
+from statistics import median
+
+import cmdstan
+from efficiency import paper_baseline
+from harness import Row, case, in_new_process, size, times
+
+import hierarchical as hi
+
+compile_seconds = cache(cmdstan.compile_seconds)
+
+
+def cold(task, *arguments):
+    with tempfile.TemporaryDirectory() as empty:
+        return in_new_process(task, *arguments, caches=empty)
+
+
+@case("import", 15)
+def imports():
+    for package in ("ltsurv", "hierarchical"):
+        pymc, added, heavy = zip(
+            *(in_new_process("imports", package) for _ in range(size(5, 1))), strict=True
+        )
+        target = {"most": 0.2} if package == "ltsurv" else {}
+        what = f"Added by import {package}"
+        yield times(what, median(added), "import pymc", median(pymc), **target)
+        loaded = ", ".join(heavy[0]) or "none"
+        yield Row("Of matplotlib, SymPy and SUNDIALS, it loads", loaded, "", len(heavy[0]), most=0)
+
+
+@case("cold", 45)
+def survival():
+    compiling = compile_seconds("lt_survival")
+    sampling = sum(paper_baseline(family).sample(1)[0] for family in ("lte", "ltw"))
+    ours = median(cold("paper") for _ in range(size(3, 1)))
+    what = "Empty caches: import to the LTE/LTW table"
+    yield times(what, ours, "Stan compiles and samples", compiling + sampling, most=0.1)
+    what = "Empty caches: nine families on 700 rows, compared"
+    yield times(what, cold("families", size(700, 200)), "Stan compiles one", compiling, most=1)
+
+
+@case("cold-nuts", 80)
+def nuts():
+    stan = compile_seconds("meta_analysis")
+    stan += cmdstan.meta_analysis(hi.datasets.beta_blockers()).sample(1)[0]
+    with tempfile.TemporaryDirectory() as ours, tempfile.TemporaryDirectory() as theirs:
+        what = "Empty caches: beta-blockers by NUTS"
+        first = in_new_process("beta_blockers", caches=ours)
+        yield times(what, first, "Stan compiles and samples", stan, most=1)
+        by_hand = in_new_process("beta_blockers_by_hand", caches=theirs)
+        yield times(what, first, "PyMC by hand", by_hand)
+        second = in_new_process("beta_blockers", caches=ours)
+        by_hand = in_new_process("beta_blockers_by_hand", caches=theirs)
+        yield times("Warm disk cache: the same", second, "PyMC by hand", by_hand, most=0.5)
