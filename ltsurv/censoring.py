@@ -1,0 +1,137 @@
+"""What was observed of each lifetime, and its likelihood under any kind of censoring."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from .workflow.errors import DataError, listing, suggestion
+from .workflow.tables import Table
+
+
+class Times(NamedTuple):
+    """Each lifetime lies in (lower, upper], and is known to exceed entry.
+
+    An event has equal bounds. Right censoring has an infinite upper bound, and left censoring a
+    lower bound of zero.
+    """
+
+    lower: np.ndarray
+    upper: np.ndarray
+    entry: np.ndarray
+
+    @property
+    def failed(self) -> np.ndarray:
+        """Whether the event is known to have happened."""
+        return np.isfinite(self.upper)
+
+    @property
+    def typical(self) -> np.ndarray:
+        """One time to stand for each row: the middle of its bounds, or when it was censored."""
+        return np.where(self.failed, (self.lower + self.upper) / 2, self.lower)
+
+    def kinds(self) -> dict[str, np.ndarray]:
+        """The rows that each term of the likelihood covers. Censoring at zero needs none."""
+        between = self.failed & (self.lower < self.upper)
+        return {
+            "events": self.lower == self.upper,
+            "right_censored": ~self.failed & (self.lower > 0),
+            "left_censored": between & (self.lower == 0),
+            "interval_censored": between & (self.lower > 0),
+            "delayed_entry": self.entry > 0,
+        }
+
+
+def read_times(table: Table, time: Any, event: Any, event_value: Any, entry: Any) -> Times:
+    """Check the columns that give the outcome."""
+    if event is None and event_value is not None:
+        raise ValueError("event_value= needs event=, the name of the column that holds it.")
+    if isinstance(time, tuple | list):
+        if len(time) != 2 or event is not None:
+            raise ValueError(
+                'Give either time="t" with event=, or time=("lower", "upper") without it. Equal '
+                "bounds mark an event, and an upper bound of np.inf right censoring."
+            )
+        time, last = time
+        lower = table.non_negative(time, gap_remedy="Use 0 for a left-censored row.")
+        upper = table.non_negative(
+            last, infinite=True, gap_remedy="Use np.inf for a right-censored row."
+        )
+        table.refuse(time, lower > upper, f'is above "{last}"', "Are the bounds swapped?")
+    else:
+        last, lower = time, table.non_negative(time)
+        happened = True if event is None else _read_events(table, event, event_value)
+        upper = np.where(happened, lower, np.inf)
+    table.refuse(
+        last,
+        upper == 0,
+        "has an event at time 0",
+        'If it came within the first unit of time, give the interval (0, 1] with time=("lower", '
+        '"upper"). Otherwise correct or drop those rows.',
+    )
+    if entry is None:
+        return Times(lower, upper, np.zeros(len(table)))
+    start = table.non_negative(entry)
+    leaves = np.where(np.isfinite(upper), upper, lower)
+    table.refuse(
+        entry,
+        (start > 0) & ((start >= leaves) | ((start > lower) & (lower > 0))),
+        f'is at or after the exit in "{time}"',
+        "Entry and exit must be on one clock, with entry first. Correct or drop those rows.",
+    )
+    return Times(np.maximum(lower, start), upper, start)
+
+
+def _read_events(table: Table, name: Any, event_value: Any) -> np.ndarray:
+    if event_value is None:
+        labels = table.labels(name, confirmed=True)
+        held = list(labels.categories)
+        odd = np.array([isinstance(value, str) or value not in (0, 1) for value in held])
+        table.refuse(
+            name,
+            odd[labels.codes],
+            f"holds {listing(held)}, and is not 0 (censored) or 1 (event)",
+            "Pass event_value= to say which value is the event.",
+        )
+        return np.array([value == 1 for value in held])[labels.codes]
+    if np.ndim(event_value):
+        raise ValueError(f"event_value= takes one value. Recode {event_value} to one first.")
+    column = table.covariate(name, as_factor=False)
+    happened = np.asarray(column, dtype=object) == event_value
+    held = sorted(set(column), key=str)
+    hint = suggestion(event_value, held)
+    if not happened.any() and (len(held) > 1 or hint):
+        raise DataError(
+            f'Column "{name}" never holds event_value={event_value!r}: its rows hold '
+            f"{listing(held)}.{hint or ' Pass the one that marks an event.'}"
+        )
+    return happened
+
+
+def log_likelihood(kind: str, lifetime: Any, rows: Mapping[str, Any]) -> Any:
+    """One term of the likelihood, for rows of one kind and their ``pm.CustomDist``.
+
+    With a background hazard b, the all-cause hazard is b plus the family's. The population's own
+    survival up to the lower bound is left out, since it holds no parameter.
+    """
+    if kind == "delayed_entry":
+        return -pm.logccdf(lifetime, rows["entry"])
+    if kind == "right_censored":
+        return pm.logccdf(lifetime, rows["lower"])
+    background = rows.get("background")
+    if kind == "events":
+        density = pm.logp(lifetime, rows["lower"])
+        if background is None:
+            return density
+        log_sf = pm.logccdf(lifetime, rows["lower"])
+        return log_sf + pt.log(background + pt.exp(density - log_sf))
+    if kind == "left_censored" and background is None:
+        return pm.logcdf(lifetime, rows["upper"])
+    # A ratio of survivals keeps its accuracy where their difference would underflow.
+    before = 0.0 if kind == "left_censored" else pm.logccdf(lifetime, rows["lower"])
+    survives = pm.logccdf(lifetime, rows["upper"]) - before
+    if background is not None:
+        survives -= background * (rows["upper"] - rows["lower"])
+    return before + pt.log1mexp(survives)

@@ -1,0 +1,77 @@
+"""A flexible baseline hazard: a positive combination of cubic M-splines.
+
+Each M-spline is scaled so that the basis sums to one, and equal weights give a constant hazard.
+The last three share a weight, so the hazard levels off smoothly at the last knot. It stays at that
+level beyond it.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+
+from ..workflow.priors import shared
+from .family import Family, Shape
+from .special import polynomial
+
+_MOST_KNOTS = 30
+_EVENTS_PER_KNOT = 15
+
+
+def place_knots(
+    times: np.ndarray, weights: np.ndarray, knots: int | Sequence[float] | None
+) -> np.ndarray:
+    """Knots at evenly spaced quantiles of the event times, the last at the last event."""
+    if knots is None:
+        knots = int(np.clip(weights.sum() // _EVENTS_PER_KNOT, 2, 6))
+    if isinstance(knots, int | np.integer) and 1 <= knots <= _MOST_KNOTS:
+        shares = np.arange(1, knots + 1) / knots
+        return np.unique(np.quantile(times, shares, weights=weights, method="inverted_cdf"))
+    placed = np.asarray(knots, dtype=float)
+    if (
+        placed.ndim != 1
+        or not 1 <= len(placed) <= _MOST_KNOTS
+        or not np.isfinite(placed).all()
+        or (np.diff(placed, prepend=0) <= 0).any()
+    ):
+        raise ValueError(
+            f"knots must be a number from 1 to {_MOST_KNOTS}, or as many increasing positive "
+            f"times, not {knots}."
+        )
+    return placed
+
+
+def spline(knots: np.ndarray) -> Family:
+    """The proportional-hazards family with these knots. Its shapes are the splines' weights."""
+    from scipy.interpolate import BSpline
+
+    # Times are in units of the last knot, so that no power of them overflows.
+    breaks = np.r_[0, knots / knots[-1]]
+    count = len(knots) + 1
+    tied = np.eye(count)[np.minimum(np.arange(count + 2), count - 1)]
+    curves = BSpline(np.r_[0, 0, 0, breaks, 1, 1, 1], tied, 3)
+    # Taylor coefficients at the start of each piece, shaped (power, piece, spline).
+    hazard = np.stack([curves(breaks, nu=n) / [1, 1, 2, 6][n] for n in range(4)])
+    hazard[1:, -1] = 0
+    integral = np.concatenate(
+        [curves.antiderivative()(breaks)[None], hazard / np.arange(1, 5)[:, None, None]]
+    )
+    unit, starts = shared(knots[-1]), shared(breaks)
+    hazard_table, integral_table = shared(hazard), shared(integral * knots[-1])
+
+    def combine(table: Any, powers: int, t: Any, weights: Sequence[Any]) -> Any:
+        x = t / unit
+        piece = (x[..., None] >= starts[1:]).sum(axis=-1)
+        basis = polynomial((x - starts[piece])[..., None], [table[n][piece] for n in range(powers)])
+        basis = pt.maximum(basis, 0)
+        return pt.add(*(weight * basis[..., j] for j, weight in enumerate(weights)))
+
+    return Family(
+        "spline",
+        shapes=[Shape(f"weight{j}", "real") for j in range(count)],
+        log_sf=lambda t, eta, *w: -combine(integral_table, 5, t, w) * pt.exp(eta),
+        log_hazard=lambda t, eta, *w: eta + pt.log(combine(hazard_table, 4, t, w)),
+        ratio="hazard ratio",
+        knots=knots,
+    )

@@ -1,0 +1,105 @@
+"""The survival regression factory."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pymc as pm
+
+from .families import Family
+from .recipe import SurvivalRecipe
+from .workflow import Fit, Prior
+
+
+def regression(
+    data: Any,
+    formula: str = "1",
+    *,
+    time: str | tuple[str, str],
+    event: str | None = None,
+    family: str | Family = "ltw",
+    event_value: Any = None,
+    entry: str | None = None,
+    weights: str | None = None,
+    shape_formula: str | None = None,
+    frailty: str | None = None,
+    cure: str | bool | None = None,
+    background_hazard: str | None = None,
+    knots: int | Sequence[float] | None = None,
+    priors: Mapping[str, Prior] | None = None,
+) -> pm.Model:
+    r"""Build a parametric survival regression.
+
+    The linear predictor :math:`\eta = x^\top \beta` is the log of the family's time scale, or for
+    "gompertz" and "spline" the log of a factor on its hazard. An event adds :math:`\log f(t)` to
+    the log-likelihood, a lifetime known to lie in :math:`(l, u]` adds :math:`\log(S(l) - S(u))`,
+    and entry at :math:`e` subtracts :math:`\log S(e)`.
+
+    Parameters
+    ----------
+    data : DataFrame
+        A pandas or polars frame.
+    formula : str
+        The covariates, such as ``"age + C(stage) + bs(dose, df=4)"``.
+    time : str or (str, str)
+        The column of times, or the columns of lower and upper bounds. Bounds may be equal, 0 or
+        infinite.
+    event : str, optional
+        The column that holds 1 for an event and 0 for right censoring. None means no censoring.
+    family : str or Family
+        One of `FAMILIES`, "spline", or "lt\_" before a name for its logarithm transform.
+    event_value : optional
+        The value of ``event`` that marks an event. Every other value is then censoring.
+    entry : str, optional
+        The column of times at which rows came under observation.
+    weights : str, optional
+        The column that counts the observations which each row stands for.
+    shape_formula : str, optional
+        Covariates on the family's first shape, on the log scale if that is positive.
+    frailty : str, optional
+        The column of groups. Each gets a Normal(0, ``frailty_sd``) effect on :math:`\eta`.
+    cure : str or True, optional
+        A formula for the logit of the fraction that never has the event. True means ``"1"``.
+    background_hazard : str, optional
+        The column of expected hazards at exit. The family then describes the excess hazard.
+    knots : int or list of float, optional
+        For a spline: how many knots, or where. The hazard is constant after the last.
+    priors : dict of str to Prior, optional
+        Replaces defaults by name: "beta", "beta[age]", "k" and so on. A printed fit lists them.
+
+    Returns
+    -------
+    pm.Model
+
+    Examples
+    --------
+    >>> veteran = lt.datasets.veteran()
+    >>> model = lt.regression(veteran, "karno + celltype", time="time", event="status")
+    >>> [variable.name for variable in model.free_RVs]
+    ['beta', 'k']
+    """
+    options = {name: value for name, value in locals().items() if name != "data"}
+    if isinstance(cure, bool):
+        options["cure"] = "1" if cure else None
+    return SurvivalRecipe(data, options).model()
+
+
+def load(path: str | os.PathLike[str], **functions: Any) -> Fit:
+    """Read a survival fit that `Fit.save` wrote. No code in the file is run.
+
+    Parameters
+    ----------
+    path : path
+    **functions
+        ``family=``, if the fit used a `Family` of your own.
+
+    Examples
+    --------
+    >>> path = getfixture("tmp_path") / "ltw.nc"
+    >>> lt.fit(lt.paper.model("ltw"), random_seed=1).save(path)
+    >>> lt.load(path).method
+    'independence'
+    """
+    from .workflow import storage
+
+    return storage.load(path, {SurvivalRecipe.factory: regression}, **functions)

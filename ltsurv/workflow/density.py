@@ -1,0 +1,162 @@
+"""A model's densities as functions of arrays of draws."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph import Variable
+from pytensor.graph.traversal import ancestors
+
+from . import graphs
+from .batched import Batched, Bound, RowWise
+from .statement import Statement
+
+Draws = Mapping[str, np.ndarray]
+"""Arrays by variable name, with the chains laid end to end along the first axis."""
+
+
+class Density:
+    """A model with the data that it held at one moment.
+
+    Everything derived from the graph is cached under the graph's structure, so a second model of
+    the same form, on any data, builds and compiles nothing.
+    """
+
+    def __init__(self, model: pm.Model) -> None:
+        if not isinstance(model, pm.model.core.BaseModel):
+            raise TypeError(
+                f"Expected a PyMC model, not {type(model).__name__}. Make one with a factory such "
+                "as lt.regression(data, ...)."
+            )
+        self.model = model
+        self.statement = Statement.of(model)
+        self.terms = self.statement.terms if self.statement else []
+        self.extended = bool(self.statement and self.statement.extended)
+        self.free = list(model.free_RVs)
+        self.named = [*self.free, *model.deterministics]
+        self.factors = [*model.observed_RVs, *model.potentials]
+        self._forward = [
+            transform.forward(rv, *rv.owner.inputs) if transform else rv
+            for rv, transform in ((rv, model.rvs_to_transforms[rv]) for rv in self.free)
+        ]
+        backward = [
+            transform.backward(model.rvs_to_values[rv], *rv.owner.inputs)
+            for rv in self.free
+            if (transform := model.rvs_to_transforms[rv])
+        ]
+        observed = [model.rvs_to_values[rv] for rv in model.observed_RVs]
+        by_row = [v for term in self.terms for v in (term.pointwise, *term.inputs)]
+        roots = [*self.named, *self.factors, *self._forward, *backward, *observed, *by_row]
+        key, self.inputs = graphs.structure(roots)
+        self._key = (key, len(self.free), len(self.named), len(self.factors), len(self.terms))
+        self.data = [variable.get_value(borrow=True) for variable in self.inputs]
+        self._row_inputs = [[self.inputs.index(v) for v in term.inputs] for term in self.terms]
+
+    def cached[T](self, purpose: Any, build: Callable[[], T]) -> T:
+        """Build something that depends only on the model's structure."""
+        return graphs.cached((self._key, purpose), build)
+
+    @property
+    def values(self) -> list[Any]:
+        """The unconstrained counterparts of the free variables."""
+        return [self.model.rvs_to_values[rv] for rv in self.free]
+
+    def joint(self) -> tuple[Variable, list[RowWise]]:
+        """The log posterior in unconstrained values: what is not row-wise, and what is."""
+        in_terms = {variable for term in self.terms for variable in term.variables}
+        rest = [*self.free, *(v for v in self.factors if v not in in_terms)]
+        pointwise = self.model.replace_rvs_by_values([term.pointwise for term in self.terms])
+        by_row = [term.inputs for term in self.terms]
+        return self.model.logp(vars=rest), list(zip(pointwise, by_row, strict=True))
+
+    @cached_property
+    def distinct(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        """The data with each term's identical rows merged, and the weights of the rows left."""
+        data, weights = list(self.data), []
+        for term, positions in zip(self.terms, self._row_inputs, strict=True):
+            assert self.statement is not None
+            first, slot = distinct_rows([data[i] for i in positions])
+            weights.append(np.bincount(slot, self.statement.weights[term.rows]))
+            if len(first) < len(slot):
+                for i in positions:
+                    data[i] = data[i][first]
+        return data, weights
+
+    def posterior(self, *, prior: bool = True) -> Bound:
+        """The log posterior of unconstrained values, to be summed with the `distinct` weights."""
+
+        def build() -> Batched:
+            rest, terms = self.joint()
+            if not prior:
+                stated = [] if self.terms else self.model.observed_RVs
+                rest = self.model.logp(vars=stated) if stated else pt.constant(0.0)
+            return Batched(self.values, self.inputs, [rest], terms)
+
+        return self.cached(("posterior", prior), build).bind(self.distinct[0])
+
+    def constrain(self, values: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
+        """The free variables and Deterministics, from draws of the unconstrained values."""
+        given = {v.name: array for v, array in zip(self.values, values, strict=True)}
+        derived = [variable for variable in self.named if variable.name not in given]
+
+        def build() -> Batched:
+            return Batched(self.values, self.inputs, self.model.replace_rvs_by_values(derived))
+
+        if derived:
+            arrays = self.cached("constrain", build).bind(self.data).outputs(values)
+            given |= {v.name: array for v, array in zip(derived, arrays, strict=True)}
+        return {variable.name: given[variable.name] for variable in self.named}
+
+    def unconstrain(self, draws: Draws) -> list[np.ndarray]:
+        """The unconstrained values, from draws of the free variables."""
+        return self.evaluate("unconstrain", lambda: self._forward, draws)
+
+    def log_prior(self, draws: Draws) -> dict[str, np.ndarray]:
+        """The log prior density of each free variable that is not a group's effect."""
+        skipped = set(self.statement.latent if self.statement else ())
+        top = [rv for rv in self.free if rv.name not in skipped]
+        arrays = self.evaluate("prior", lambda: [pm.logp(rv, rv) for rv in top], draws)
+        return {rv.name: array for rv, array in zip(top, arrays, strict=True)}
+
+    def prepare(
+        self,
+        purpose: Any,
+        draws: Draws,
+        build: Callable[[], tuple[Sequence[Any], Sequence[RowWise]]],
+    ) -> tuple[Batched, list[str]]:
+        """Expressions of the named variables in ``draws``, and the names that they need."""
+        known = [variable for variable in self.named if variable.name in draws]
+
+        def batch() -> tuple[Batched, list[str]]:
+            outputs, terms = build()
+            used = set(ancestors([*outputs, *(term for term, _ in terms)], blockers=known))
+            if missing := [rv.name for rv in self.free if rv in used and rv not in set(known)]:
+                raise ValueError(f"The draws lack {missing}. Are they from this model?")
+            needed = [variable for variable in known if variable in used] or known[:1]
+            return Batched(needed, self.inputs, outputs, terms), [v.name for v in needed]
+
+        return self.cached((purpose, tuple(variable.name for variable in known)), batch)
+
+    def evaluate(
+        self, purpose: Any, outputs: Callable[[], Sequence[Any]], draws: Draws
+    ) -> list[np.ndarray]:
+        """Evaluate expressions of the model's variables at each draw."""
+        batched, names = self.prepare(purpose, draws, lambda: (outputs(), ()))
+        return batched.bind(self.data).outputs([draws[name] for name in names])
+
+
+def distinct_rows(arrays: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """The first of each set of identical rows, and each row's position among those."""
+    count = len(arrays[0])
+    columns = [column for array in arrays for column in array.reshape(count, -1).T]
+    slot = np.zeros(count, dtype=np.int64)
+    for column in columns:
+        codes, values = pd.factorize(column)
+        slot, seen = pd.factorize(slot * len(values) + codes)
+        if len(seen) == count:
+            return slot, slot
+    return np.unique(slot, return_index=True)[1], slot

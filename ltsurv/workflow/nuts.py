@@ -1,0 +1,82 @@
+"""The No-U-Turn sampler, run by nutpie in coordinates that we have whitened."""
+
+from typing import Any
+
+import numpy as np
+
+from . import parallel
+from .errors import SamplingError
+from .independence import Chains
+from .target import Target
+
+_STATS = ("diverging", "energy", "n_steps", "step_size")
+_RENAMED = {"logp": "lp", "depth": "tree_depth", "mean_tree_accept": "acceptance_rate"}
+
+
+def sample(
+    target: Target,
+    geometry: tuple[np.ndarray, np.ndarray] | None,
+    *,
+    chains: int,
+    draws: int,
+    tune: int,
+    target_accept: float,
+    rng: np.random.Generator,
+) -> Chains:
+    """Run NUTS from scattered points, given a centre and a root of the leading covariance."""
+    import nutpie
+
+    from .nuts_kernel import Kernel
+
+    centre, root = geometry or (target.start, np.empty((0, 0)))
+    offsets = [target.size if where is None else where.start for where in target.slices]
+    order = tuple(np.argsort(offsets, kind="stable").tolist())
+    kernel = target.density.cached(("nuts", order), lambda: Kernel(target.density, order))
+
+    def start(seed: int) -> np.ndarray:
+        return np.random.default_rng(seed).uniform(-1.5, 1.5, target.size)
+
+    done = [0]
+
+    def count(progress: list[Any]) -> None:
+        done[0] = sum(chain.finished_draws for chain in progress)
+
+    with parallel.one_blas_thread(), parallel.progress("NUTS", chains * (tune + draws)) as report:
+        run = nutpie.sample(
+            kernel.bind(target, centre, root, start),
+            chains=chains,
+            draws=draws,
+            tune=tune,
+            target_accept=target_accept,
+            cores=min(chains, parallel.cores()),
+            seed=int(rng.integers(2**63)),
+            save_warmup=False,
+            progress_bar=False,
+            progress_callback=count,
+            blocking=False,
+        )
+        trace = _wait(run, lambda: report(done[0]))
+
+    points = np.array(trace["posterior"]["z"].values)
+    points[..., : len(root)] = points[..., : len(root)] @ root.T
+    names = dict(zip(_STATS, _STATS, strict=True)) | _RENAMED
+    stats = {ours: trace["sample_stats"][theirs].values for theirs, ours in names.items()}
+    return Chains(points + centre, stats, {"tune": tune, "target_accept": target_accept})
+
+
+def _wait(run: Any, report: Any) -> Any:
+    """Wait here and not in nutpie, which answers Ctrl-C by returning the chains unfinished."""
+    while True:
+        try:
+            return run.wait(timeout=0.25)
+        except TimeoutError:
+            pass
+        except RuntimeError as error:
+            raise SamplingError(
+                "NUTS could not run: the gradient is not finite near the starting point. Narrow "
+                f"the priors to plausible values. nutpie said: {str(error).splitlines()[0]}"
+            ) from error
+        except BaseException:
+            run.cancel()
+            raise
+        report()

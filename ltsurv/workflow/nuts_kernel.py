@@ -1,0 +1,179 @@
+"""Compile a log density and its gradient into the C callback that nutpie's sampler calls.
+
+``nutpie.compile_pymc_model`` fixes the parameters' shapes and recompiles its wrappers in each
+process. This callback reads shapes and data from a table of addresses, so it serves every data set
+of a structure, and Numba keeps it on disk. The module holds every use of nutpie's and PyTensor's
+internals for compiling.
+"""
+
+import hashlib
+import warnings
+from collections.abc import Callable, Sequence
+from itertools import batched
+from typing import Any
+
+import numba
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+from nutpie.compile_pymc import CompiledPyMCModel, address_as_void_pointer
+from pytensor.graph import rewrite_graph
+from pytensor.link.numba.cache import compile_numba_function_src
+from pytensor.link.numba.dispatch.basic import numba_funcify_ensure_cache
+
+from . import graphs
+from .density import Density
+from .program import Program
+from .target import Target
+
+_DOUBLES = numba.types.CPointer(numba.float64)
+_LOGP = numba.int64(numba.uint64, _DOUBLES, _DOUBLES, _DOUBLES, numba.types.voidptr)
+_EXPAND = numba.int64(numba.uint64, numba.uint64, _DOUBLES, _DOUBLES, numba.types.voidptr)
+
+# The sampler moves z. The model sees centre + z, with the leading part of z multiplied by root.
+# A positive return value counts as a divergence.
+_SOURCE = """
+def logp(size, z, gradient, result, address):
+    table = carray(address, {length}, np.int64)
+    {arrays}
+    leading = len(root)
+    point = np.empty(len(centre))
+    for i in range(len(centre)):
+        point[i] = centre[i] + (z[i] if leading <= i < size else 0.0)
+    for i in range(leading):
+        for j in range(leading):
+            point[i] += root[i, j] * z[j]
+    inputs = (point,){inputs}
+    try:
+        density, slope = evaluate(*inputs)
+    except Exception:
+        return 1
+    check = result[0] = density[()]
+    for i in range(size):
+        gradient[i] = 0.0 if i < leading else slope[i]
+        check += slope[i]
+    for i in range(leading):
+        for j in range(leading):
+            gradient[j] += root[i, j] * slope[i]
+    return 0 if np.isfinite(check) else 3
+"""
+
+
+@numba.cfunc(_EXPAND, cache=True)
+def _copy(size: int, _: int, point: Any, out: Any, __: Any) -> int:
+    for i in range(size):
+        out[i] = point[i]
+    return 0
+
+
+class Kernel:
+    """The compiled gradient of one model structure."""
+
+    def __init__(self, density: Density, order: Sequence[int]) -> None:
+        point = pt.vector("point")
+        values = [density.values[i] for i in order]
+        # Shapes and offsets are inputs, so that the code does not depend on the data's size.
+        layout = [[pt.lscalar() for _ in range(2 + value.ndim)] for value in values]
+        weights = [pt.vector() for _ in density.terms]
+        data = [variable.type() for variable in density.inputs]
+        free = [value.type() for value in values]
+
+        rest, terms = density.joint()
+        total = pt.add(
+            rest, *((w * term).sum() for w, (term, _) in zip(weights, terms, strict=True))
+        )
+        fresh = dict(zip([*values, *density.inputs], [*free, *data], strict=True))
+        total = rewrite_graph(
+            graphs.rebuild([total], fresh)[0], include=("canonicalize", "stabilize")
+        )
+        slopes = pt.grad(total, free, disconnected_inputs="ignore")
+        pieces = {
+            variable: variable.type.filter_variable(_piece(point, variable.ndim, *where))
+            for variable, where in zip(free, layout, strict=True)
+        }
+        outputs = graphs.rebuild([total, pt.concatenate([s.ravel() for s in slopes])], pieces)
+
+        # Whatever depends on the data alone is computed once, outside the compiled code.
+        moving = graphs.dependence(outputs, {point: 1})
+        fixed = graphs.frontier(outputs, lambda v: moving[v] == 1 or not _is_array(v))
+        self._fixed = Program([*data, *weights, *(v for where in layout for v in where)], fixed)
+        self._dtypes = [variable.dtype for variable in fixed]
+        inputs = [variable.type() for variable in fixed]
+        outputs = graphs.rebuild(outputs, dict(zip(fixed, inputs, strict=True)))
+        function = pytensor.function(
+            [point, *inputs], outputs, mode="NUMBA", on_unused_input="ignore"
+        )
+        self._callback = _compile(function.maker.fgraph, inputs)
+        self._order = order
+
+    def bind(
+        self,
+        target: Target,
+        centre: np.ndarray,
+        root: np.ndarray,
+        start: Callable[[int], np.ndarray],
+    ) -> CompiledPyMCModel:
+        """A model that ``nutpie.sample`` takes, with one variable ``z``."""
+        layout, offset = [], 0
+        for shape in (target.shapes[i] for i in self._order):
+            layout += [offset, offset := offset + int(np.prod(shape)), *shape]
+        data, weights = target.density.distinct
+        fixed = self._fixed(*data, *weights, *map(np.asarray, layout))
+        # Integrated effects follow the sampled ones, and stay at zero.
+        arrays = [np.pad(centre, (0, offset - target.size)), np.ascontiguousarray(root)]
+        arrays += [np.asarray(v, d, order="C") for v, d in zip(fixed, self._dtypes, strict=True)]
+        table = np.array([n for a in arrays for n in (a.ctypes.data, *a.shape)], dtype=np.int64)
+        size = target.size
+        return CompiledPyMCModel(
+            dims={},
+            compiled_logp_func=self._callback,
+            compiled_expand_func=_copy,
+            initial_point_func=start,
+            shared_data={str(i): array for i, array in enumerate(arrays)},
+            shared_var_keys={},
+            user_data=table,
+            n_expanded=size,
+            shape_info=(["z"], [slice(0, size)], [(size,)]),
+            logp_func=None,
+            expand_func=None,
+            _n_dim=size,
+            _shapes={"z": (size,)},
+            _coords={},
+        )
+
+
+def _is_array(variable: Any) -> bool:
+    return isinstance(variable.type, pt.TensorType)
+
+
+def _piece(point: Any, ndim: int, first: Any, last: Any, *shape: Any) -> Any:
+    if ndim == 0:
+        return point[first]
+    return point[first:last] if ndim == 1 else point[first:last].reshape(shape)
+
+
+def _compile(graph: Any, inputs: Sequence[Any]) -> Any:
+    evaluate, key = numba_funcify_ensure_cache(graph)
+    names = [f"input{i}" for i in range(len(inputs))]
+    kinds = [(1, "float64"), (2, "float64"), *((v.ndim, v.dtype) for v in inputs)]
+    lines, slot = [], 0
+    for name, (ndim, dtype) in zip(["centre", "root", *names], kinds, strict=True):
+        shape = "".join(f"table[{slot + 1 + axis}], " for axis in range(ndim))
+        scalar = "bool_" if dtype == "bool" else dtype
+        lines.append(f"{name} = carray(pointer(table[{slot}]), ({shape}), np.{scalar})")
+        slot += 1 + ndim
+    # Numba cannot read a call, or a tuple, that is written with more than 30 items.
+    tuples = "".join(f" + ({', '.join(some)},)" for some in batched(names, 25))
+    source = _SOURCE.format(length=slot, arrays="\n    ".join(lines), inputs=tuples)
+    scope = {
+        "np": np,
+        "carray": numba.carray,
+        "pointer": address_as_void_pointer,
+        "evaluate": evaluate,
+    }
+    identity = f"{key}{source}{pytensor.__version__}{pytensor.config.numba__fastmath}"
+    digest = None if key is None else hashlib.sha256(identity.encode()).hexdigest()
+    function = compile_numba_function_src(source, "logp", scope, cache_key=digest)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*Cannot cache compiled", numba.NumbaWarning)
+        return numba.cfunc(_LOGP, cache=key is not None)(function)

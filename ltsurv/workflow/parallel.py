@@ -1,0 +1,142 @@
+"""Threads for array work, executors for refits, and a progress bar for whatever runs long."""
+
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from typing import Any
+
+import cloudpickle
+from threadpoolctl import ThreadpoolController
+
+from .errors import ReliabilityWarning, warn
+
+_PATIENCE = 2.0  # seconds of work before a progress bar appears
+_cores: ContextVar[int | None] = ContextVar("cores", default=None)
+_bars: ContextVar[bool] = ContextVar("bars", default=True)
+
+
+def cores() -> int:
+    """The number of threads to use."""
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return _cores.get() or usable or 1
+
+
+@contextmanager
+def settings(threads: int | None = None, progressbar: bool = True) -> Iterator[None]:
+    """Set the number of threads, and silence progress bars, for all work inside."""
+    tokens = _cores.set(threads or _cores.get()), _bars.set(progressbar and _bars.get())
+    try:
+        yield
+    finally:
+        _cores.reset(tokens[0])
+        _bars.reset(tokens[1])
+
+
+@cache
+def _pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def one_blas_thread() -> Any:
+    """A context in which BLAS starts no threads of its own to compete with ours."""
+    return _pools().limit(limits=1, user_api="blas")
+
+
+@contextmanager
+def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Yield a function that takes the amount done. Work inside shows no bar of its own."""
+    wanted, began = _bars.get(), time.monotonic()
+    bar: Any = None
+
+    def report(done: int) -> None:
+        nonlocal bar
+        if bar is None and wanted and time.monotonic() - began > _PATIENCE:
+            from rich.console import Console
+            from rich.progress import Progress
+
+            bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+            bar.add_task(label, total=total)
+            bar.start()
+        if bar is not None:
+            bar.update(bar.task_ids[0], completed=done)
+
+    try:
+        with settings(progressbar=False):
+            yield report
+    finally:
+        if bar is not None:
+            bar.stop()
+
+
+def in_threads[T, R](function: Callable[[T], R], items: Sequence[T], label: str) -> list[R]:
+    """Map over items on threads. NumPy releases the GIL, and the order of results is fixed."""
+    if len(items) == 1:
+        with one_blas_thread():
+            return [function(items[0])]
+
+    def alone(item: T) -> R:
+        with settings(1, progressbar=False):
+            return function(item)
+
+    results: list[R] = []
+    with one_blas_thread(), progress(label, len(items)) as report:
+        pool = ThreadPoolExecutor(cores()) if cores() > 1 else None
+        try:
+            for result in pool.map(alone, items) if pool else map(function, items):
+                results.append(result)
+                report(len(results))
+        finally:
+            if pool:
+                pool.shutdown(cancel_futures=True)
+    return results
+
+
+def slices(total: int, size: float) -> list[slice]:
+    """Cut ``range(total)`` into equal pieces of at most ``size``."""
+    pieces = max(1, -(-total // max(1, int(size))))
+    return [slice(total * i // pieces, total * (i + 1) // pieces) for i in range(pieces)]
+
+
+def _run_pickled(function: bytes, item: bytes) -> Any:
+    with settings(progressbar=False):
+        return cloudpickle.loads(function)(cloudpickle.loads(item))
+
+
+def on_executor[T, R](
+    function: Callable[[T], R], items: Sequence[T], executor: Any, label: str
+) -> list[R]:
+    """Map over items on a ``concurrent.futures`` executor or Dask client, or here if it is None.
+
+    A task that the executor loses runs here, so a dead worker costs time and nothing else.
+    """
+    futures = []
+    lost: BaseException | None = None
+    if executor is not None:
+        pickled = cloudpickle.dumps(function)
+        try:
+            for item in items:
+                futures.append(executor.submit(_run_pickled, pickled, cloudpickle.dumps(item)))
+        except RuntimeError as error:
+            lost = error
+    results: list[R] = []
+    try:
+        with progress(label, len(items)) as report:
+            for position, item in enumerate(items):
+                if position < len(futures):
+                    try:
+                        results.append(futures[position].result())
+                    except (Exception, CancelledError) as error:
+                        lost = error
+                if len(results) == position:
+                    results.append(function(item))
+                report(position + 1)
+    finally:
+        for future in futures[len(results) :]:
+            future.cancel()
+    if lost is not None:
+        warn(f"The executor lost work ({lost!r}), which ran in this process.", ReliabilityWarning)
+    return results

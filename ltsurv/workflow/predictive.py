@@ -1,0 +1,146 @@
+"""Evaluate a model at its draws: on new rows, under the prior, and as replicated data."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+import xarray as xr
+from pytensor.graph.traversal import ancestors
+
+from . import limits
+from .batched import Batched
+from .density import Density, Draws
+from .diagnostics import Diagnostics
+from .fits import Fit
+from .sampling import Run, Seed
+from .statement import Statement
+from .summaries import as_coordinate
+
+Expressions = Callable[[Mapping[str, Any], Mapping[str, Any]], Sequence[Any]]
+
+
+def at_draws(
+    function: Expressions, draws: Draws, rows: Mapping[str, np.ndarray]
+) -> list[np.ndarray]:
+    """Evaluate expressions that are written for one draw, at every draw.
+
+    ``function(parameters, rows)`` gets tensors by name. Each result is an array (draws, rows), or
+    (draws, 1) if it does not depend on the rows.
+    """
+    parameters = {
+        name: pt.tensor(dtype=v.dtype.name, shape=(None,) * (v.ndim - 1))
+        for name, v in draws.items()
+    }
+    inputs = {
+        name: pt.tensor(dtype=v.dtype.name, shape=(None,) * v.ndim) for name, v in rows.items()
+    }
+    size, results = len(next(iter(draws.values()))), []
+    for expression in map(pt.as_tensor, function(parameters, inputs)):
+        used = set(ancestors([expression]))
+        names = [name for name, tensor in parameters.items() if tensor in used] or list(draws)[:1]
+        columns = [name for name, tensor in inputs.items() if tensor in used]
+        given, by_row = [parameters[name] for name in names], [inputs[name] for name in columns]
+        values = [draws[name] for name in names]
+        if not columns:
+            whole = Batched(given, [], [expression]).bind([]).outputs(values)[0]
+            results.append(whole.reshape(size, -1))
+            continue
+        count = len(rows[columns[0]])
+        check_size(size * count)
+        bound = Batched(given, by_row, terms=[(expression, by_row)]).bind(
+            [rows[c] for c in columns]
+        )
+        results.append(bound.pointwise(values, [np.arange(count)], count))
+    return results
+
+
+def check_size(values: float) -> None:
+    """Refuse a prediction that would not fit in memory."""
+    limits.PREDICTION.check(
+        values, "The prediction would hold", "Predict for fewer rows, or use fit.thinned(400)."
+    )
+
+
+def check_proper(model: pm.Model, purpose: str) -> None:
+    """Refuse a model whose prior does not integrate to one."""
+    statement = Statement.of(model)
+    stated = statement.priors if statement else {}
+    improper = [name for name, (prior, _) in stated.items() if not prior.proper]
+    improper += [rv.name for rv in model.free_RVs if isinstance(rv.owner.op, pm.Flat | pm.HalfFlat)]
+    if improper:
+        raise ValueError(
+            f"{purpose} needs proper priors, and those of {sorted(set(improper))} are improper. "
+            "Give them proper ones with priors=."
+        )
+
+
+def sample_prior(model: pm.Model, *, draws: int = 1000, random_seed: Seed = None) -> Fit:
+    """Draw the parameters from the prior, as a `Fit` that every prediction and plot takes.
+
+    Examples
+    --------
+    >>> prior = lt.sample_prior(lt.regression(lt.datasets.veteran(), time="time"), random_seed=1)
+    >>> prior.posterior["k"].shape
+    (1, 1000)
+    """
+    density = Density(model)
+    check_proper(model, "Sampling the prior")
+    seed = int(np.random.default_rng(random_seed).integers(2**31))
+    values = pm.draw(density.named, draws=max(draws, 2), random_seed=seed, mode="FAST_COMPILE")
+    named = {v.name: np.asarray(x)[:draws] for v, x in zip(density.named, values, strict=True)}
+    run = Run("prior", named, {}, {}, Diagnostics(1.0, draws, draws, 0, 1))
+    return Fit.from_run(density, run, None, label=None)
+
+
+def posterior_predictive(
+    fit: Fit, *, draws: int | None = None, random_seed: Seed = None
+) -> xr.DataTree:
+    """Replicate the data at each draw, for ArviZ's predictive plots.
+
+    Parameters
+    ----------
+    fit : Fit
+        From `fit`, or from `sample_prior` for a prior predictive check.
+    draws : int, optional
+        Use about this many draws, and not all.
+
+    Returns
+    -------
+    DataTree
+        With ``observed_data`` and ``posterior_predictive`` (or ``prior_predictive``).
+
+    Examples
+    --------
+    >>> fit = hi.fit(hi.book.cancer("poisson"), random_seed=1)
+    >>> list(hi.posterior_predictive(fit, draws=100).children)
+    ['observed_data', 'posterior_predictive']
+    """
+    fit = fit.thinned(draws)
+    check_size(fit.size * len(fit.recipe.table))
+    replicated = fit.recipe.replicate(fit, np.random.default_rng(random_seed))
+    observed = {name: ("row", values) for name, values in fit.recipe.outcome().items()}
+    group = "prior_predictive" if fit.method == "prior" else "posterior_predictive"
+    rows = {"row": as_coordinate(fit.recipe.table.index)}
+    return xr.DataTree.from_dict({"observed_data": xr.Dataset(observed, rows), group: replicated})
+
+
+def p_values(fit: Fit, *, draws: int | None = None, random_seed: Seed = None) -> pd.DataFrame:
+    """For each observation, the probability that a replicate exceeds it, with ties counted half.
+
+    Values near 0 or 1 mark observations that the model cannot reproduce.
+
+    Examples
+    --------
+    >>> fit = hi.fit(hi.book.beta_blockers("complete"), random_seed=1)
+    >>> hi.p_values(fit, random_seed=1).shape
+    (22, 2)
+    """
+    observed, replicated = posterior_predictive(fit, draws=draws, random_seed=random_seed).leaves
+    columns = {}
+    for name, values in replicated.data_vars.items():
+        new, old = values.values, observed[name].values
+        columns[name] = ((new > old).mean(axis=(0, 1)) + (new >= old).mean(axis=(0, 1))) / 2
+    return pd.DataFrame(columns, index=fit.recipe.table.index)

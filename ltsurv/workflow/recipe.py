@@ -1,0 +1,87 @@
+"""What a factory keeps so that its model can be built again: on a fold, a worker, or from a file."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+
+from .statement import Statement
+from .tables import Table
+
+if TYPE_CHECKING:
+    from .fits import Fit
+
+
+class Recipe(ABC):
+    """A factory's options and checked data.
+
+    A subclass checks the table in ``__init__`` and writes the model in `declare`. Fitting,
+    criteria, cross-validation and storage need nothing more from it.
+
+    Attributes
+    ----------
+    options : dict
+        The factory's arguments, other than the table. ``type(self)(data, **options)`` must give
+        the same recipe.
+    weights : ndarray
+        The number of observations that each row stands for.
+    groups : Categorical or None
+        Each row's group, in a model that has groups.
+    strata : ndarray or None
+        Classes of rows that folds should share out evenly.
+    """
+
+    factory: ClassVar[str]
+    """The name under which fits are saved."""
+    group_dim: ClassVar[str] = "group"
+
+    def __init__(self, data: Any, options: Mapping[str, Any]) -> None:
+        self.table = Table(data, skip_empty=True)
+        self.options = dict(options)
+        self.weights = np.ones(len(self.table), dtype=np.int64)
+        self.groups: pd.Categorical | None = None
+        self.strata: np.ndarray | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A worker gets the used columns alone, and checks them again.
+        return type(self), (self.table.used(), self.options)
+
+    @abstractmethod
+    def declare(self, statement: Statement) -> None:
+        """Write the priors and the likelihood of the rows with ``statement.weights`` above 0."""
+
+    @abstractmethod
+    def outcome(self) -> dict[str, np.ndarray]:
+        """What was observed in each row. Fits are comparable when theirs are equal."""
+
+    @abstractmethod
+    def describe(self) -> dict[str, str]:
+        """The lines at the top of a printed fit."""
+
+    @abstractmethod
+    def replicate(self, fit: "Fit", rng: np.random.Generator) -> xr.Dataset:
+        """A new outcome for each draw and each row of the table."""
+
+    def review(self, fit: "Fit") -> list[str]:
+        """Say which estimates rest on the prior."""
+        return []
+
+    def reading(self) -> str:
+        """How to read the coefficients."""
+        return ""
+
+    def model(self, weights: np.ndarray | None = None) -> pm.Model:
+        """Build the model. Other ``weights`` keep its coding and priors, and change its rows."""
+        return self.build(self.declare, weights)
+
+    def build(self, declare: Callable[[Statement], None], weights: np.ndarray | None) -> pm.Model:
+        """Run a declaration inside a new model."""
+        with pm.Model(model=None) as model:
+            statement = Statement(self, model, self.weights if weights is None else weights)
+            declare(statement)
+        statement.close()
+        return model

@@ -1,0 +1,154 @@
+"""A model's posterior as a function of one flat vector, which is what samplers work on."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from math import prod
+
+import numpy as np
+
+from .density import Density, Draws
+from .errors import SamplingError
+from .mode import Mode, maximise
+
+MOST_WHITENED = 100
+"""The most parameters for which a mode and its Hessian are worth their cost."""
+_SEARCHES = 6
+
+
+class Target:
+    """The unconstrained posterior.
+
+    The vector holds the model's own parameters first and then its latent group effects. Latent
+    effects that are exactly standard normal are integrated out, and drawn in `draws`.
+
+    Attributes
+    ----------
+    size, leading : int
+        The length of the vector, and of its part that is not latent.
+    """
+
+    def __init__(self, density: Density, *, prior: bool = True) -> None:
+        if discrete := [rv.name for rv in density.free if not rv.dtype.startswith("float")]:
+            raise SamplingError(
+                f"{discrete} are discrete, and fit samples continuous variables only. Use "
+                "pm.sample, then Fit(model, idata)."
+            )
+        if not density.free:
+            raise SamplingError("The model has no free variables, so there is nothing to sample.")
+        self.density = density
+        statement = density.statement
+        self.guided = statement is not None and not density.extended
+        if statement is not None and self.guided:
+            start = density.unconstrain({k: v[None] for k, v in statement.start.items()})
+            start = [value[0] for value in start]
+        else:
+            point = density.model.initial_point(random_seed=0)
+            start = [point[value.name] for value in density.values]
+        self.shapes = [np.shape(value) for value in start]
+
+        latent = [bool(statement and rv.name in statement.latent) for rv in density.free]
+        integrate = prior and self.guided and statement is not None and statement.exact
+        self.slices: list[slice | None] = [None] * len(start)
+        self.size = self.leading = self._integrated = 0
+        for i in np.argsort(latent, kind="stable"):
+            length = prod(self.shapes[i])
+            if latent[i] and integrate:
+                self._integrated += length
+            else:
+                self.slices[i] = slice(self.size, self.size + length)
+                self.size += length
+                self.leading += 0 if latent[i] else length
+        self.start = self._flatten([value[None] for value in start])[0]
+        steps = statement.steps if statement else {}
+        sizes = [
+            np.full((1, *s), steps.get(rv.name, 1.0))
+            for rv, s in zip(density.free, self.shapes, strict=True)
+        ]
+        self.steps = self._flatten(sizes)[0]
+        self._posterior = density.posterior(prior=prior)
+        self.rows = self._posterior.rows
+
+    def _flatten(self, values: Sequence[np.ndarray]) -> np.ndarray:
+        points = np.empty((len(values[0]), self.size))
+        for where, value in zip(self.slices, values, strict=True):
+            if where is not None:
+                points[:, where] = value.reshape(len(points), -1)
+        return points
+
+    def _split(
+        self, points: np.ndarray, rng: np.random.Generator | None = None
+    ) -> list[np.ndarray]:
+        values = []
+        for where, shape in zip(self.slices, self.shapes, strict=True):
+            shape = (len(points), *shape)
+            if where is not None:
+                values.append(points[:, where].reshape(shape))
+            else:
+                values.append(rng.standard_normal(shape) if rng else np.broadcast_to(0.0, shape))
+        return values
+
+    def __call__(self, points: np.ndarray) -> np.ndarray:
+        """The log density at each point, with every constant. It is -inf where undefined."""
+        values = self._split(points.reshape(prod(points.shape[:-1]), self.size))
+        total = self._posterior.total(values, self.density.distinct[1])
+        total += self._integrated * np.log(2 * np.pi) / 2
+        return np.where(np.isfinite(total), total, -np.inf).reshape(points.shape[:-1])
+
+    def draws(self, points: np.ndarray, rng: np.random.Generator | None) -> dict[str, np.ndarray]:
+        """The named variables at each point. With no ``rng``, integrated effects take their mean."""
+        return self.density.constrain(self._split(points, rng))
+
+    def points(self, draws: Draws) -> np.ndarray:
+        """The inverse of `draws`."""
+        return self._flatten(self.density.unconstrain(draws))
+
+    def check_start(self) -> None:
+        """Refuse a model that has no density where the search would begin."""
+        if not np.isfinite(self(self.start[None])[0]):
+            at = {
+                k: np.round(v[0], 4).tolist() for k, v in self.draws(self.start[None], None).items()
+            }
+            shown = ", ".join(
+                f"{name} = {value}" for name, value in at.items() if np.size(value) < 9
+            )
+            raise SamplingError(
+                f"The log density is not finite at the starting point ({shown}). Check that the "
+                "priors allow the data; model.debug() names the variable at fault."
+            )
+
+    @cached_property
+    def mode(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """The mode, and a root of the leading parameters' covariance there, if both are sound.
+
+        Latent effects stay at zero, which gives the Laplace approximation to their integral. A
+        model that the user wrote is searched from several points: chains that all began in one of
+        several modes would agree with each other, and be wrong.
+        """
+        if self.leading > MOST_WHITENED:
+            return None
+        if not self.leading:
+            return self.start, np.empty((0, 0))
+        latent = self.start[self.leading :]
+
+        def height(points: np.ndarray) -> np.ndarray:
+            rest = np.broadcast_to(latent, (*points.shape[:-1], len(latent)))
+            return self(np.concatenate([points, rest], axis=-1))
+
+        starts = self.start[None, : self.leading]
+        if not self.guided:
+            jitter = np.random.default_rng(0).uniform(-2, 2, (_SEARCHES // 2, self.leading))
+            starts = np.vstack([starts, starts + jitter, starts - jitter])
+        found = maximise(height, starts, np.diag(self.steps[: self.leading]), tolerance=0.01)
+        best = int(np.argmax(np.nan_to_num(found.value, nan=-np.inf)))
+        if not found.interior[best] or _has_rival(found, best):
+            return None
+        return np.r_[found.point[best], latent], found.root[best]
+
+
+def _has_rival(found: Mode, best: int) -> bool:
+    """Whether another search ended at a different mode that holds a share of the mass."""
+    mass = found.value + np.linalg.slogdet(found.root)[1]
+    distance = np.linalg.norm(
+        np.linalg.solve(found.root[best], (found.point - found.point[best]).T), axis=0
+    )
+    return bool((found.interior & (distance > 1) & (mass > mass[best] - 10)).any())
