@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from ..predictions import simulate
 from ..predictions.population import Population, Seed, last_seen, numbers, survival_recipe
+from ..predictions.tiles import posterior_mean
 from ..workflow import Fit
 from ..workflow.parallel import slices
 from .estimators import Sample, censoring, estimate
@@ -56,8 +57,8 @@ def residuals(fit: Fit, *, life_table: Any = None, draws: int | None = 400) -> p
     bounds = [sample.lower, last_seen(sample)] if sample.bracketed.any() else [sample.lower]
     times = np.stack(bounds, axis=1)[:, :, None]
     people = Population(fit, None, sample.entry, life_table=life_table, draws=draws, merge=False)
-    spent = people.posterior_mean(
-        lambda mixture, rows, _: 0 - mixture.log_sf(times[rows]), len(bounds)
+    spent = posterior_mean(
+        people, lambda mixture, rows, _: 0 - mixture.log_sf(times[rows]), len(bounds)
     )
     upper = np.where(sample.failed, spent[:, -1], np.inf)
     columns = {"lower": spent[:, 0], "upper": upper, "weight": recipe.weights}

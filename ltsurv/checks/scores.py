@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from ..censoring import read_times
 from ..predictions.population import Population, last_seen, number, numbers
+from ..predictions.tiles import posterior_mean
 from ..workflow import Fit
 from ..workflow.errors import DataError, listing
 from ..workflow.tables import Table
@@ -70,7 +71,7 @@ def concordance(
     life_table: Any = None,
     draws: int | None = 400,
 ) -> float:
-    """Harrell's C: how often, of two people at risk together, the one who failed was ranked riskier.
+    """Harrell's C: how often, of two at risk together, the one who failed was ranked riskier.
 
     Risk is the posterior mean log cumulative hazard at the horizon. Tied risks count a half, so 0.5
     is no better than chance. Intervals are compared where they do not overlap.
@@ -95,14 +96,14 @@ def concordance(
     frame, sample = _scored_rows(fit, new, life_table)
     people = Population(fit, frame, life_table=life_table, draws=draws, random_seed=0)
     at = np.full((1, 1, 1), people.typical_time if horizon is None else number("horizon", horizon))
-    risk = people.posterior_mean(lambda m, *_: np.log(np.maximum(-m.log_sf(at), 1e-300)))
+    risk = posterior_mean(people, lambda m, *_: np.log(np.maximum(-m.log_sf(at), 1e-300)))
     return harrell(sample, risk[:, 0])
 
 
 def _risks(fit: Fit, frame: Any, sample: Sample, at: np.ndarray, **options: Any) -> np.ndarray:
     """Each row's chance of failing by each horizon, given its entry."""
     people = Population(fit, frame, sample.entry, random_seed=0, **options)
-    return people.posterior_mean(lambda m, *_: -np.expm1(m.log_sf(at.reshape(1, -1, 1))), at.size)
+    return posterior_mean(people, lambda m, *_: -np.expm1(m.log_sf(at.reshape(1, -1, 1))), at.size)
 
 
 def _followed(sample: Sample, horizon: float) -> np.ndarray:

@@ -10,6 +10,7 @@ from ..workflow import Fit
 from .frailties import Frailty
 from .mixture import Mixture
 from .population import Given, Population, Seed, numbers
+from .tiles import compute, probability
 
 _CURVES = {
     "survival": lambda mixture, t: np.exp(np.minimum(mixture.log_sf(t), 0)),
@@ -21,8 +22,9 @@ _CURVES = {
 def curve(name: str, people: Population, times: ArrayLike) -> xr.DataArray:
     """A population's survival, hazard or cumulative hazard."""
     at = numbers("times", times)
-    values = people.compute(
-        lambda mixture, *_: _CURVES[name](mixture, at.reshape(1, -1, 1)), at.size
+    method = probability if name == "survival" else compute
+    values = method(
+        people, lambda mixture, *_: _CURVES[name](mixture, at.reshape(1, -1, 1)), at.size
     )
     return people.label(name, values, time=at)
 
@@ -166,7 +168,7 @@ def cure_fraction(
     people = Population(fit, new, given, standardize, frailty, life_table, draws, random_seed)
     if not people.recipe.options.get("cure"):
         raise ValueError('This model has no cure fraction. Fit one with cure="1", or a formula.')
-    return people.label("cure_fraction", people.compute(lambda mixture, *_: mixture.cured()))
+    return people.label("cure_fraction", compute(people, lambda mixture, *_: mixture.cured()))
 
 
 def _or_follow_up(times: ArrayLike | None, people: Population) -> ArrayLike:

@@ -11,6 +11,7 @@ from .areas import NODES, areas
 from .frailties import Frailty
 from .population import Given, Population, Seed, number, numbers
 from .roots import time_at
+from .tiles import compute, expectation
 
 
 def quantile(
@@ -41,14 +42,17 @@ def quantile(
     if not ((shares > 0) & (shares < 1)).all():
         raise ValueError(f"q= must be between 0 and 1, such as 0.5 for the median, not {q}.")
     people = Population(fit, new, given, standardize, frailty, life_table, draws, random_seed)
+    costly = people.recipe.family.inverse is None or people.nodes > 1
     level = np.log1p(-shares).reshape(1, -1, 1)
-    values = people.compute(lambda m, *_: time_at(m, level, people.typical_time), shares.size)
+    values = compute(
+        people, lambda m, *_: time_at(m, level, people.typical_time), shares.size, costly=costly
+    )
     return people.label("quantile", values, q=shares)
 
 
 def _areas(people: Population, horizons: np.ndarray, discount: float) -> np.ndarray:
     ends, first = np.atleast_1d(horizons), people.typical_time
-    return people.expectation(lambda m, *_: areas(m, ends, discount, first), ends.size, NODES)
+    return expectation(people, lambda m, *_: areas(m, ends, discount, first), ends.size, NODES)
 
 
 def mean(
@@ -143,7 +147,8 @@ def simulate(
     people.check_size(1)
     count = 1 if standardize else len(people.index)
     spent = people.rng.standard_exponential((count, 1, people.fit.size))
-    values = people.compute(
-        lambda mixture, rows, some: time_at(mixture, -spent[rows, :, some], people.typical_time)
+    values = compute(
+        people,
+        lambda mixture, rows, some: time_at(mixture, -spent[rows, :, some], people.typical_time),
     )
     return people.label("time", values)

@@ -5,7 +5,7 @@ NumPy is fastest when the last axis is long.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -68,6 +68,7 @@ class Mixture:
     log_weight: np.ndarray
     start: np.ndarray
     background: Background | None
+    log_alive: np.ndarray = field(default_factory=lambda: np.zeros((1, 1, 1)))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -77,15 +78,13 @@ class Mixture:
         members, rows, _, draws = np.broadcast_shapes(*(array.shape for array in arrays))
         return members, rows, draws
 
-    def conditioned(self) -> tuple[Self, np.ndarray]:
-        """The mixture of those alive at the start, and the log of the chance of being so."""
+    def conditioned(self) -> Self:
+        """The mixture of those alive at the start. ``log_alive`` is the log chance of being so."""
         if not self.start.any():
-            return self, np.zeros((1, 1, 1))
+            return self
         alive = self.log_sf(np.zeros((1, 1, 1)))
-        survivors = replace(self, log_weight=self.log_weight - alive)
-        return survivors, alive - (
-            self.background.cumulative(self.start)[0] if self.background else 0
-        )
+        other_causes = self.background.cumulative(self.start)[0] if self.background else 0
+        return replace(self, log_weight=self.log_weight - alive, log_alive=alive - other_causes)
 
     def pooled(self, log_share: np.ndarray) -> Self:
         """One population, of which each row has a share in proportion to ``exp(log_share)``."""

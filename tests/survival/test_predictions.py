@@ -365,3 +365,19 @@ def test_ratios_say_which_kind_they_are(family, kind):
 def test_bad_arguments_are_refused_with_a_remedy(call, message):
     with pytest.raises(ValueError, match=message):
         call(veteran("weibull"))
+
+
+@pytest.mark.parametrize("family", ["ltw", "gompertz", "spline"])
+def test_many_rows_agree_with_a_few_at_a_time(family):
+    fit, new = veteran(family).thinned(20), pd.DataFrame({"karno": np.linspace(0, 100, 500)})
+    for predict, options in [
+        (lt.quantile, {"q": [0.1, 0.9]}),
+        (lt.rmst, {"horizon": 300, "given": 20}),
+        (lt.mean, {}),
+    ]:
+        batch = predict(fit, new, **options).isel(row=slice(None, None, 71))
+        np.testing.assert_allclose(batch, predict(fit, new[::71], **options), rtol=1e-8)
+    times = np.linspace(20, 900, 50)
+    mean = lt.survival(fit, new, times).mean("row")
+    pooled = lt.survival(fit, new, times, given=20, standardize=True)
+    np.testing.assert_allclose(pooled, mean / mean[..., 0], atol=1e-8)

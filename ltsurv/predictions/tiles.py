@@ -1,0 +1,143 @@
+"""Compute a quantity for a population on threads, never holding draws times rows but the result."""
+
+from collections.abc import Callable
+from itertools import product
+
+import numpy as np
+
+from ..workflow.batched import BLOCK
+from ..workflow.parallel import in_threads, slices
+from .chebyshev import Interpolant, interpolate
+from .mixture import Mixture
+from .population import Population
+
+_HELD = 1_000_000
+"""Rows times draws of each parameter that a thread holds at once."""
+
+Quantity = Callable[[Mixture, slice, slice], np.ndarray]
+"""From a mixture, and which distinct rows and draws it holds, to values (row, width, draw)."""
+
+
+class _Tile:
+    """Some of a population's distinct rows, at some draws."""
+
+    def __init__(self, people: Population, rows: slice, draws: slice) -> None:
+        self.people, self.rows, self.draws = people, rows, draws
+        self.eta, *self.shapes = people.parameters(rows, draws)
+
+    def values(self, quantity: Quantity, cost: int, eta: np.ndarray | None = None) -> np.ndarray:
+        """Evaluate in blocks that fit the cache, given ``cost`` evaluations of each row at once."""
+        eta = self.eta if eta is None else eta
+        found = []
+        for part in slices(len(eta), BLOCK // (eta.shape[1] * self.people.nodes * cost)):
+            rows = slice(self.rows.start + part.start, self.rows.start + part.stop)
+            parameters = [array[part] if len(array) > 1 else array for array in (eta, *self.shapes)]
+            mixture = self.people.mixture(parameters, rows, self.draws)
+            found.append(quantity(mixture, rows, self.draws))
+        return np.concatenate(found)
+
+    def interpolant(self, quantity: Quantity, cost: int) -> Interpolant | None:
+        """A quantity as a function of the linear predictor, if the rows differ only in that."""
+        if not self.people.same_course or any(len(shape) > 1 for shape in self.shapes):
+            return None
+        with np.errstate(divide="ignore"):
+            return interpolate(lambda eta: self.values(quantity, cost, eta), self.eta)
+
+    def positive_values(self, quantity: Quantity, cost: int) -> np.ndarray:
+        """As `values`, for a costly quantity whose logarithm is smooth."""
+        curve = self.interpolant(lambda *block: np.log(quantity(*block)), cost)
+        return self.values(quantity, cost) if curve is None else np.exp(curve.values())
+
+    def log_shares(self) -> np.ndarray:
+        """Each row's log share of the population, up to a constant, as (row, 1, draw)."""
+        log_weights = np.log(self.people.weights[self.rows]).reshape(-1, 1, 1)
+        if not self.people.thinned_to_survivors:
+            return log_weights
+        return log_weights + self.values(lambda mixture, *_: mixture.log_alive, 1)
+
+    def shares(self) -> np.ndarray:
+        """Each row's share of the population, as (row, draw)."""
+        log_shares = self.log_shares()
+        shares = np.exp(log_shares - log_shares.max(axis=0))
+        return np.broadcast_to((shares / shares.sum(axis=0))[:, 0], self.eta.shape)
+
+    def pooled(self, quantity: Quantity) -> np.ndarray:
+        """A quantity of the rows as one population."""
+        mixture = self.people.mixture([self.eta, *self.shapes], self.rows, self.draws)
+        return quantity(mixture.pooled(self.log_shares()), slice(0, 1), self.draws)
+
+
+def _by_row(
+    people: Population, work: Callable[[_Tile], np.ndarray], width: int, split: bool
+) -> np.ndarray:
+    count, size = len(people.weights), people.fit.size
+    held = _HELD / max(1, width / 4)
+    draws = slices(size, max(250, min(held / count, size / 2)) if split and count > 8 else size)
+    rows = slices(count, min(held / draws[0].stop, count if len(draws) > 1 else max(8, count / 4)))
+    result = np.empty((size, count, width))
+
+    def task(tile: tuple[slice, slice]) -> None:
+        result[tile[1], tile[0]] = work(_Tile(people, *tile)).transpose(2, 0, 1)
+
+    in_threads(task, list(product(rows, draws)), "Predicting")
+    return people.spread(result)
+
+
+def _as_one(people: Population, work: Callable[[_Tile], np.ndarray], members: int) -> np.ndarray:
+    everyone, size = slice(0, len(people.weights)), people.fit.size
+    draws = slices(size, min(_HELD // (everyone.stop * members), max(500, size / 4)))
+    found = in_threads(lambda some: work(_Tile(people, everyone, some)), draws, "Predicting")
+    return np.concatenate(found, axis=2).transpose(2, 0, 1)
+
+
+def compute(
+    people: Population, quantity: Quantity, width: int = 1, *, costly: bool = False
+) -> np.ndarray:
+    """A quantity as (draw, row, width). One that is ``costly`` must be positive and smooth."""
+    people.check_size(width)
+    if not people.standardize:
+        evaluate = _Tile.positive_values if costly else _Tile.values
+        return _by_row(people, lambda tile: evaluate(tile, quantity, width), width, True)
+    return _as_one(people, lambda tile: tile.pooled(quantity), people.nodes)
+
+
+def expectation(people: Population, quantity: Quantity, width: int, cost: int) -> np.ndarray:
+    """As `compute`, for a costly quantity whose value in a population is its mean over rows."""
+    people.check_size(width)
+    if not people.standardize:
+        return _by_row(
+            people, lambda tile: tile.positive_values(quantity, cost), width, people.same_course
+        )
+
+    def mean(tile: _Tile) -> np.ndarray:
+        shares = np.maximum(tile.shares(), 1e-300)[:, None]
+        return (shares * tile.positive_values(quantity, cost)).sum(axis=0, keepdims=True)
+
+    return _as_one(people, mean, -(-width // 4))
+
+
+def probability(people: Population, quantity: Quantity, width: int) -> np.ndarray:
+    """As `compute`, for a probability. In a large population it is right to 1e-9, not relatively."""
+    if not people.standardize or not people.same_course or len(people.weights) * width < 20_000:
+        return compute(people, quantity, width)
+    people.check_size(width)
+
+    def mean(tile: _Tile) -> np.ndarray:
+        if (curve := tile.interpolant(quantity, width)) is not None:
+            return np.clip(curve.mean(tile.shares()), 0, 1)[None]
+        return tile.pooled(quantity)
+
+    return _as_one(people, mean, people.nodes)
+
+
+def posterior_mean(people: Population, quantity: Quantity, width: int = 1) -> np.ndarray:
+    """A quantity's mean over the draws, as (row, width)."""
+    count, draws = len(people.weights), slice(0, people.fit.size)
+
+    def task(rows: slice) -> np.ndarray:
+        return _Tile(people, rows, draws).values(
+            lambda *block: quantity(*block).mean(axis=2), width
+        )
+
+    found = in_threads(task, slices(count, _HELD // draws.stop), "Predicting")
+    return people.spread(np.concatenate(found)[None])[0]
