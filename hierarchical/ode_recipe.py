@@ -10,6 +10,7 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from ltsurv.workflow.batched import Batched
+from ltsurv.workflow.density import distinct_rows
 from ltsurv.workflow.errors import DataError, listing
 from ltsurv.workflow.fits import Fit
 from ltsurv.workflow.pooling import POOLINGS
@@ -95,14 +96,14 @@ class ODERecipe(OutcomeRecipe):
     def inputs(self, table: Table) -> dict[str, np.ndarray]:
         spec = self.spec
         arrays = {"time": table.numbers(spec.time)}
-        if spec.rhs is not None:
-            self._refuse_early(table, arrays["time"])
         if spec.state is not None:
             arrays["state"] = self._state_codes(table, self.measured)
-        for name, column in spec.knowns.items():
-            if isinstance(column, str):
-                arrays[f"known_{name}"] = self._constant(table, column)
-        return arrays
+        columns = {name: value for name, value in spec.knowns.items() if isinstance(value, str)}
+        knowns = {f"known_{name}": self._constant(table, value) for name, value in columns.items()}
+        if spec.rhs is not None:
+            self._refuse_early(table, arrays["time"])
+            arrays["series"] = distinct_rows([np.zeros(len(table)), *knowns.values()])[1]
+        return arrays | knowns
 
     def _constant(self, table: Table, column: str) -> np.ndarray:
         """A column that has one value in each group. A fitted group's need not be given again."""
@@ -148,7 +149,10 @@ class ODERecipe(OutcomeRecipe):
         levels = [states[state] for state in self.measured]
         if self.spec.state is not None:
             levels = [_of_each_row(levels, rows["state"])]
-        return [pt.log(level) for level in levels] if self.spec.error == "lognormal" else levels
+        if self.spec.error == "normal":
+            return levels
+        # A state that decays to nothing can end a rounding error below zero.
+        return [pt.log(pt.maximum(level, 0)) for level in levels]
 
     def _curves(self) -> Curves:
         shape = () if self.groups is None else (None,)

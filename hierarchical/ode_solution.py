@@ -65,11 +65,8 @@ class Solution:
         from .cvodes import solve
 
         spec = self._spec
-        if "group" in rows and (by_row or any(value.ndim for value in values.values())):
-            group = rows["group"]
-        else:
-            # Groups that differ in nothing need one solve between them.
-            group = pt.zeros_like(rows["time"], dtype="int64")
+        # Groups that share all their unknowns need one solve for each set of constants.
+        group = rows["group" if any(value.ndim for value in values.values()) else "series"]
         size = group.max() + 1
         values = {k: v[pt.arange(size)] if v.ndim else v for k, v in values.items()}
         values |= {k: pt.zeros(size)[group].set(v) for k, v in by_row.items()}
@@ -82,7 +79,9 @@ class Solution:
 
         states = solve(
             self._system,
-            *map(matrix, (list(spec.initial.values()), spec.parameters, spec.constants)),
+            matrix(list(spec.initial.values())),
+            matrix(spec.parameters),
+            matrix(spec.constants),
             group,
             rows["time"],
             t0=shared(spec.t0),

@@ -127,12 +127,15 @@ def declare_unknowns(
                 )
             continue
         start = each.natural(by_group.mean(), np)
-        step = min(each.normal[1], spread) if each.pooling == "partial" else each.normal[1] / 10
+        expected_sd = 0.5 if each.link else each.normal[1]
+        # One or two groups say next to nothing about the spread.
+        spread = spread if len(values) > 2 else expected_sd
+        step = spread if each.pooling == "partial" else each.normal[1] / 10
         top = statement.parameter(each.top, each.prior, start, support=each.support, step=step)
         if each.pooling == "complete":
             p[each.name] = top
         else:
-            default = Prior("Exponential", lam=2 if each.link else 1 / each.normal[1])
+            default = Prior("Exponential", lam=1 / expected_sd)
             means.append(each.linked(top))
             sds.append(statement.parameter(each.sd, default, spread, support="positive"))
     if not sketched:
