@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from ltsurv.workflow import storage
 from ltsurv.workflow.fits import Fit
 
 from .book_bacteria import bacteria_from_saved
@@ -41,6 +42,4 @@ def load(path: str | os.PathLike[str], **callables: Callable[..., Any]) -> Fit:
     ...     hi.load(f"{folder}/cancer.nc").posterior.equals(fit.posterior)
     True
     """
-    from ltsurv.workflow import storage
-
     return storage.load(path, _FACTORIES, **callables)

@@ -124,7 +124,7 @@ class MetaAnalysis(OutcomeRecipe):
             [empirical_logit(self.events[arm].sum(), self.patients[arm].sum()) for arm in ARMS]
         )
         information = 1 / (1 / precision).sum()
-        level = empirical_logit(sum(self.events.values()).sum(), sum(self.patients.values()).sum())
+        level = empirical_logit(*(np.sum([*by.values()]) for by in (self.events, self.patients)))
         baseline = Prior("Normal", mu=level[0], sigma=2.5)
         beta, shift = slopes_of(statement, "beta", self.design, information=information)
 

@@ -248,7 +248,7 @@ def plot_trajectories(
             curves.append((position, series, label, seen if group in known else seen[:0], grid))
     # One prediction, so that a new group's curves share its effects.
     new = pd.concat([grid for *_, grid in curves], ignore_index=True)
-    draws = predict(fit.thinned(2000), new, kind=kind, outcome=outcome, random_seed=rng)
+    draws = predict(fit.thinned(4000), new, kind=kind, outcome=outcome, random_seed=rng)
     name = str(draws.name)
     values = draws.values.reshape(-1, len(curves), len(times))
 

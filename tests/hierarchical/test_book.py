@@ -114,7 +114,7 @@ def test_the_evidence_is_that_of_quadrature(cancer, family, expected):
 
 def test_the_bayes_factor_favours_the_negative_binomial(cancer):
     factor = hi.bayes_factor(cancer["negative_binomial"], cancer["poisson"], random_seed=1)
-    assert factor.value == pytest.approx(1263.8, abs=0.1)
+    assert factor.log == pytest.approx(1263.8, abs=0.1)
 
 
 def test_the_bundled_data_give_the_same_model_as_the_books_files(book_data):

@@ -92,7 +92,8 @@ def test_independence_at_a_distant_origin_is_questioned():
 
 
 def test_group_wise_scores_match_the_gaussian_closed_form(partial):
-    p = partial.draws
+    fit = partial.thinned(1000)
+    p = fit.draws
     design = np.column_stack([np.ones(10), np.arange(10)])
     mean = np.column_stack([p["intercept_mean"], p["slope_mean"]]) @ design.T
     a, b = p["intercept_sd"], p["slope_sd"]
@@ -102,8 +103,8 @@ def test_group_wise_scores_match_the_gaussian_closed_form(partial):
     root = np.linalg.cholesky(covariance)
     standard = np.linalg.solve(root, SLEEP.Reaction.to_numpy().reshape(18, 10).T - mean[:, :, None])
     marginal = stats.norm.logpdf(standard).sum(axis=1) - np.linalg.slogdet(root)[1][:, None]
-    waic = special.logsumexp(marginal, axis=0) - np.log(partial.size) - marginal.var(axis=0)
-    score = hi.elpd(partial, "waic", group="Subject", random_seed=1)
+    waic = special.logsumexp(marginal, axis=0) - np.log(fit.size) - marginal.var(axis=0)
+    score = hi.elpd(fit, "waic", group="Subject", random_seed=1)
     np.testing.assert_allclose(score.elpd_i, waic, atol=0.01)
 
 
