@@ -7,11 +7,10 @@ from numpy.typing import ArrayLike
 
 from ..checks.estimators import Sample
 from ..predictions.frailties import Frailty
-from ..predictions.population import last_seen, number, numbers
+from ..predictions.population import last_seen, number, numbers, survival_recipe
 from ..workflow.plotting import axes, band, colour, legend, literal
 from .groups import (
     Fits,
-    Group,
     draw_estimate,
     estimator_name,
     first_entry,
@@ -25,6 +24,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _DASHES = ("-", "--", "-.", ":")
+_INK = "0.35"
 _MOST_BANDS = 4
 
 
@@ -90,18 +90,19 @@ def _plot(
                 grid, np.median(values, axis=0), dashes, color=colour(shade), label=literal(label)
             )
 
-    net = first.recipe.background is not None and options["life_table"] is None
+    net = survival_recipe(first).background is not None and options["life_table"] is None
     observed = [
-        (group.label, _after(group, start), colour(j) if len(models) == 1 < len(groups) else "0.15")
+        (group.label, group.sample, colour(j) if len(models) == 1 < len(groups) else _INK)
         for j, group in enumerate(groups)
-        if group.sample and last_seen(group.sample).max() > start
+        if group.sample
     ]
     if name == "survival" and observed:
-        for _, sample, shade in observed:
-            draw_estimate(ax, sample, shade)
+        for j, (_, sample, ink) in enumerate(observed):
+            if last_seen(sample).max() > start:
+                draw_estimate(ax, sample, start, ink, _DASHES[j % 4] if len(models) > 1 else "-")
         mark = "o" if whole.bracketed.any() else "-"
         label = estimator_name(whole) + (", all causes" if net else "")
-        ax.plot([], [], mark, color="0.15", linewidth=1, markersize=4, label=label)
+        ax.plot([], [], mark, color=_INK, linewidth=1, markersize=4, label=label)
     if grid[-1] > follow_up:
         ax.axvline(follow_up, color="0.4", linestyle=":", label="End of follow-up")
     if name == "survival":
@@ -115,13 +116,6 @@ def _plot(
         _risk_table(ax, observed)
     legend(ax)
     return ax
-
-
-def _after(group: Group, start: float) -> Sample:
-    """The group's rows as if they had entered no earlier than ``start``."""
-    assert group.sample is not None
-    sample = group.sample.take((group.sample.upper > start) & (group.sample.lower >= start))
-    return sample._replace(entry=np.maximum(sample.entry, start))
 
 
 def plot_survival(
@@ -141,7 +135,7 @@ def plot_survival(
     """Plot fitted survival over the Kaplan-Meier (or Turnbull) estimate.
 
     Each curve is standardised over the rows of its group, so that it estimates what Kaplan-Meier
-    does. A group of more than 150 distinct rows is represented by 150, evenly spaced in risk.
+    does. A group of more than 250 distinct rows is represented by 250, evenly spaced in risk.
 
     Parameters
     ----------

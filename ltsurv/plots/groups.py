@@ -8,6 +8,7 @@ import numpy as np
 from ..checks.estimators import Sample, estimate, groups_of
 from ..predictions.curves import curve
 from ..predictions.population import Population, last_seen, survival_recipe
+from ..predictions.tiles import coarsen
 from ..workflow import Fit
 from ..workflow.plotting import literal
 from ..workflow.tables import Table
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MOST_CURVES = 12
-_MOST_READ, _MOST_AVERAGED, _MOST_STEPS = 20_000, 150, 2000
+_MOST_READ, _MOST_AVERAGED, _MOST_STEPS = 20_000, 250, 2000
 
 Fits = Fit | Mapping[Any, Fit]
 
@@ -67,7 +68,7 @@ def group_curve(
         rows = np.random.default_rng(0).choice(rows, _MOST_READ, replace=False)
     frame = fit.recipe.table.frame if new is None else Table(new).frame
     people = Population(fit, frame.iloc[rows], standardize=True, random_seed=0, **options)
-    people.coarsen(_MOST_AVERAGED)
+    coarsen(people, _MOST_AVERAGED, times)
     return curve(name, people, times).values.reshape(-1, len(times))
 
 
@@ -87,22 +88,30 @@ def estimator_name(sample: Sample) -> str:
     return "Turnbull" if sample.bracketed.any() else "Kaplan–Meier"
 
 
-def drops(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
-    """The times at which the nonparametric estimate drops, few enough to draw, and its values."""
+def drops(sample: Sample, start: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
+    """When the estimate given survival to ``start`` drops, and to what. Few enough to draw."""
     steps = estimate(sample, rough=True)
-    kept = np.flatnonzero(steps.events > 1e-3)
+    alive = steps.at(start)
+    kept = np.flatnonzero((steps.events > 1e-3) & (steps.time > start) & (alive > 0))
     kept = kept[np.linspace(0, len(kept) - 1, min(len(kept), _MOST_STEPS)).round().astype(int)]
-    return steps.time[kept], steps.survival[kept]
+    return steps.time[kept], steps.survival[kept] / alive
 
 
-def draw_estimate(ax: "Axes", sample: Sample, colour: Any) -> None:
+def draw_estimate(ax: "Axes", sample: Sample, start: float, colour: str, dashes: str) -> None:
     """Draw Kaplan-Meier as steps, or Turnbull as points, since it is unknown between them."""
-    time, survival = drops(sample)
+    time, survival = drops(sample, start)
     if sample.bracketed.any():
-        ax.plot(time, survival, "o", markersize=4, color=colour, zorder=3)
+        fill = colour if dashes == "-" else "white"
+        ax.plot(time, survival, "o", markersize=4, color=colour, markerfacecolor=fill, zorder=3)
     else:
         survival = np.r_[1, survival]
-        time = np.r_[sample.entry.min(), time, last_seen(sample).max()]
+        time = np.r_[max(start, sample.entry.min()), time, last_seen(sample).max()]
         ax.step(
-            time, np.r_[survival, survival[-1]], where="post", color=colour, linewidth=1, zorder=3
+            time,
+            np.r_[survival, survival[-1]],
+            dashes,
+            where="post",
+            color=colour,
+            linewidth=1,
+            zorder=3,
         )

@@ -40,7 +40,7 @@ def quantile(
     """
     shares = numbers("q", q)
     if not ((shares > 0) & (shares < 1)).all():
-        raise ValueError(f"q= must be between 0 and 1, such as 0.5 for the median, not {q}.")
+        raise ValueError(f"q= must be between 0 and 1, such as 0.5 for the median, not {q!r}.")
     people = Population(fit, new, given, standardize, frailty, life_table, draws, random_seed)
     costly = people.recipe.family.inverse is None or people.nodes > 1
     level = np.log1p(-shares).reshape(1, -1, 1)

@@ -106,8 +106,8 @@ class Population:
         self._start = self._read_start(given, table)
         self._one_start = bool((self._start == self._start[0]).all())
         self.same_course = self._one_start and life_table is None
-        self.thinned_to_survivors = (
-            np.ndim(given) == 0 and not isinstance(given, str) and self._start.any()
+        self.thinned_to_survivors = bool(
+            np.isscalar(given) and not isinstance(given, str) and given
         )
         self.nodes = len(self._effects.nodes) if self._effects else 1
 
@@ -118,7 +118,7 @@ class Population:
             used, weights, self.index = used.iloc[:1], weights.sum(keepdims=True), pd.RangeIndex(1)
         self._kind = self._kinds(used) if merge else np.arange(len(used))
         self._rows = np.unique(self._kind, return_index=True)[1]
-        self.weights = np.bincount(self._kind, weights)
+        self.weights: np.ndarray = np.bincount(self._kind, weights)
         if standardize:
             self._rows, self.weights = (a[self.weights > 0] for a in (self._rows, self.weights))
 
@@ -186,14 +186,9 @@ class Population:
         """From values (draw, distinct row, width) to those of every row."""
         return values if len(self._rows) == len(self._kind) else values.take(self._kind, axis=1)
 
-    def coarsen(self, most: int) -> None:
-        """Stand for a standardised population by rows evenly spaced in their linear predictor."""
-        if len(self._rows) > most:
-            some = slice(None, None, max(1, self.fit.size // 16))
-            order = np.argsort(self.parameters(slice(None), some)[0].mean(axis=1))
-            below = np.cumsum(self.weights[order])
-            picked = np.searchsorted(below, (np.arange(most) + 0.5) / most * below[-1])
-            self._rows, self.weights = np.unique(self._rows[order[picked]], return_counts=True)
+    def keep(self, picked: np.ndarray) -> None:
+        """Let an equally weighted sample of the distinct rows stand for a standardised whole."""
+        self._rows, self.weights = np.unique(self._rows[picked], return_counts=True)
 
     def check_size(self, width: int) -> None:
         """Refuse a result that is too large to hold."""

@@ -141,3 +141,15 @@ def posterior_mean(people: Population, quantity: Quantity, width: int = 1) -> np
 
     found = in_threads(task, slices(count, _HELD // draws.stop), "Predicting")
     return people.spread(np.concatenate(found)[None])[0]
+
+
+def coarsen(people: Population, most: int, times: np.ndarray) -> None:
+    """Stand for a population by rows evenly spaced in their mean survival over some times."""
+    if len(people.weights) <= most:
+        return
+    at = times[:: -(-len(times) // 6)].reshape(1, -1, 1)
+    draws = slice(None, None, max(1, people.fit.size // 4))
+    tile = _Tile(people, slice(0, len(people.weights)), draws)
+    order = np.argsort(tile.values(lambda m, *_: np.exp(m.log_sf(at)).mean(axis=(1, 2)), at.size))
+    below = np.cumsum(people.weights[order])
+    people.keep(order[np.searchsorted(below, (np.arange(most) + 0.5) / most * below[-1])])
