@@ -117,7 +117,7 @@ def expectation(people: Population, quantity: Quantity, width: int, cost: int) -
 
 
 def probability(people: Population, quantity: Quantity, width: int) -> np.ndarray:
-    """As `compute`, for a probability. In a large population it is right to 1e-9, not relatively."""
+    """As `compute`, for a probability. In a large population its absolute error is 1e-9."""
     if not people.standardize or not people.same_course or len(people.weights) * width < 20_000:
         return compute(people, quantity, width)
     people.check_size(width)

@@ -381,3 +381,17 @@ def test_many_rows_agree_with_a_few_at_a_time(family):
     mean = lt.survival(fit, new, times).mean("row")
     pooled = lt.survival(fit, new, times, given=20, standardize=True)
     np.testing.assert_allclose(pooled, mean / mean[..., 0], atol=1e-8)
+
+
+@pytest.mark.filterwarnings("ignore::ltsurv.DataWarning")
+@pytest.mark.parametrize("given", [30, "karno"])
+def test_frailty_cure_life_table_and_standardising_combine(given):
+    fit = veteran("weibull", frailty="celltype", cure="trt").thinned(4)
+    life = pd.DataFrame({"time": [0, 100, 400], "hazard": [0.001, 0.004, 0.002]})
+    new = NEW.assign(trt=[1, 2, 2])
+    options = {"frailty": "average", "life_table": life, "given": given, "standardize": True}
+    grid = np.arange(0, 600.01, 0.5)
+    expected = integrate.simpson(lt.survival(fit, new, grid, **options), x=grid)
+    np.testing.assert_allclose(lt.rmst(fit, new, horizon=600, **options), expected, rtol=1e-6)
+    median = lt.quantile(fit, new, **options)[0, 0].item()
+    assert lt.survival(fit, new, median, **options)[0, 0] == pytest.approx(0.5)
