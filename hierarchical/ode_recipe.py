@@ -197,7 +197,9 @@ class ODERecipe(OutcomeRecipe):
         """Declare the parameters and the unknown initial values."""
         start = self.start
         sketch = start.sketch(np.tile(statement.weights, len(self._values)), noise)
-        return declare_unknowns(statement, self.spec.unknowns, start.values, start.spreads, sketch)
+        return declare_unknowns(
+            statement, self.spec.unknowns, start.values, start.spreads, start.errors, sketch
+        )
 
     def outcomes(self, p: Tensors, rows: Tensors) -> list[Outcome]:
         sigmas = [p[name] for name in self._sigmas]
@@ -221,7 +223,8 @@ class ODERecipe(OutcomeRecipe):
     def describe(self) -> dict[str, str]:
         spec = self.spec
         method = "in closed form" if spec.rhs is None else "by CVODES"
-        groups = "" if self.groups is None else f" in {len(self.groups.categories):,} groups"
+        count = 0 if self.groups is None else len(self.groups.categories)
+        groups = f" in {count:,} groups" if count > 1 else ""
         facts = {
             "Model": f"{self.title()}, solved {method} from time {spec.t0:g}; {spec.error} error",
             "Data": f"{len(self.table):,} rows{groups}",

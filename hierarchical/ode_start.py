@@ -41,8 +41,10 @@ class LeastSquares:
     ----------
     values : ndarray
         The unknowns (group, unknown), on their unbounded scale.
-    spreads, noise : ndarray
-        Their SDs between groups, and each channel's error SD.
+    spreads, errors : ndarray
+        Their SDs between groups, and the standard errors of their means.
+    noise : ndarray
+        Each channel's error SD.
     """
 
     def __init__(
@@ -63,10 +65,11 @@ class LeastSquares:
         limits = np.array([each.limits for each in unknowns]).T
         self._limits = (limits - self._centre) / self._scale
         with np.errstate(all="ignore"):
-            z, spreads, variance = self._part(curves, self._pooled(curves))
+            z, spreads, errors, variance = self._part(curves, self._pooled(curves))
             self._jacobian, self._target = self._linearise(curves, z)
         self.values = self._centre + self._scale * z
-        self.spreads, self.noise = self._scale * spreads, np.sqrt(variance)
+        self.spreads, self.errors = self._scale * spreads, self._scale * errors
+        self.noise = np.sqrt(variance)
 
     def _fitted(self, curves: Curves, z: np.ndarray) -> np.ndarray:
         linked = self._centre + self._scale * z
@@ -178,7 +181,7 @@ class LeastSquares:
             change = np.abs(np.log(np.r_[variance, spread[partial] ** 2] / before)).max()
             if gain < 0.05 * len(z) and change < 0.1:
                 break
-        return z, spread, variance
+        return z, spread, np.sqrt(np.abs(np.diag(np.linalg.inv(total)))), variance
 
     def sketch(self, weights: np.ndarray, noise: Sequence[TensorVariable]) -> Sketch:
         """Each group's likelihood of the weighted measurements, given each channel's error SD."""

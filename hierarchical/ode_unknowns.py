@@ -11,9 +11,11 @@ from pytensor.tensor import TensorVariable
 
 from ltsurv.workflow.graphs import rebuild
 from ltsurv.workflow.pooling import Sketch, normal_effects, separate_effects
-from ltsurv.workflow.priors import Prior, Support
+from ltsurv.workflow.priors import Prior, Support, shared
 from ltsurv.workflow.program import Program
 from ltsurv.workflow.statement import Statement
+
+from .ode_medians import standardised_median
 
 _NORMAL_ON = {"": "Normal", "log": "LogNormal"}
 
@@ -98,14 +100,16 @@ def declare_unknowns(
     unknowns: Sequence[Unknown],
     values: np.ndarray,
     spreads: np.ndarray,
+    errors: np.ndarray,
     sketch: Sketch,
 ) -> dict[str, TensorVariable]:
     """Declare each unknown: a scalar if it is shared, and else a vector over the groups.
 
     Parameters
     ----------
-    values, spreads : ndarray
-        On the unbounded scale, the starting values (group, unknown) and their SDs between groups.
+    values, spreads, errors : ndarray
+        On the unbounded scale: the starting values (group, unknown), their SDs between groups, and
+        the standard errors of their means.
     sketch : Sketch
         Each group's likelihood in all the unknowns, on that scale.
     """
@@ -114,30 +118,23 @@ def declare_unknowns(
     # With no population to estimate, the sketch can standardise Normal effects that share nothing.
     sketched = partial or [each for each in unpooled if _is_normal(statement, each)]
     p, means, sds = {}, [], []
-    for each, by_group, spread in zip(unknowns, values.T, spreads, strict=True):
-        if each.pooling == "none":
-            if each in sketched:
-                tensors = statement.choose(each.name, each.prior, each.support).tensors()
-                means.append(tensors["mu"])
-                sds.append(tensors["sigma"])
-            else:
-                start = each.natural(by_group, np)
-                p[each.name] = separate_effects(
-                    statement, each.name, each.prior, start, each.support
-                )
-            continue
-        start = each.natural(by_group.mean(), np)
-        expected_sd = 0.5 if each.link else each.normal[1]
-        # One or two groups say next to nothing about the spread.
-        spread = spread if len(values) > 2 else expected_sd
-        step = spread if each.pooling == "partial" else each.normal[1] / 10
-        top = statement.parameter(each.top, each.prior, start, support=each.support, step=step)
-        if each.pooling == "complete":
-            p[each.name] = top
+    for each, by_group, spread, error in zip(unknowns, values.T, spreads, errors, strict=True):
+        if each.pooling == "partial":
+            median, sd = _population(statement, each, by_group, spread, error)
+            means.append(each.linked(median))
+            sds.append(sd)
+        elif each in sketched:
+            tensors = statement.choose(each.name, each.prior, each.support).tensors()
+            means.append(tensors["mu"])
+            sds.append(tensors["sigma"])
+        elif each.pooling == "none":
+            start = each.natural(by_group, np)
+            p[each.name] = separate_effects(statement, each.name, each.prior, start, each.support)
         else:
-            default = Prior("Exponential", lam=1 / expected_sd)
-            means.append(each.linked(top))
-            sds.append(statement.parameter(each.sd, default, spread, support="positive"))
+            start = each.natural(by_group[0], np)
+            p[each.name] = statement.parameter(
+                each.name, each.prior, start, support=each.support, step=error
+            )
     if not sketched:
         return p
 
@@ -151,8 +148,31 @@ def declare_unknowns(
     return p | dict(zip(names, effects, strict=True))
 
 
+def _population(
+    statement: Statement, unknown: Unknown, values: np.ndarray, spread: float, error: float
+) -> tuple[TensorVariable, TensorVariable]:
+    """Declare the median of an unknown's population, and its SD on the unbounded scale."""
+    expected = 0.5 if unknown.link else unknown.normal[1]
+    # One or two groups say next to nothing about the spread.
+    guess = spread if len(values) > 2 else expected
+    default = Prior("Exponential", lam=1 / expected)
+    sd = statement.parameter(unknown.sd, default, guess, support="positive")
+    name, start = unknown.top, unknown.natural(values.mean(), np)
+    if not _is_normal(statement, unknown):
+        return statement.parameter(
+            name, unknown.prior, start, support=unknown.support, step=error
+        ), sd
+
+    # The part of the median's variance that would remain if the groups were all alike.
+    within = max(error**2 - spread**2 / len(values), error**2 / 100)
+    variance = shared(within) + sd**2 / shared(len(values))
+    prior = statement.choose(name, unknown.prior, unknown.support)
+    statement.start[name] = np.asarray(start)
+    return standardised_median(statement.model, name, prior, shared(values.mean()), variance), sd
+
+
 def _is_normal(statement: Statement, unknown: Unknown) -> bool:
-    prior = statement.override(unknown.name) or unknown.prior
+    prior = statement.override(unknown.top) or unknown.prior
     return prior.name == _NORMAL_ON.get(unknown.link)
 
 

@@ -99,6 +99,17 @@ def test_one_replicate_fits_and_warns_that_the_spread_is_the_priors():
     assert fit.diagnostics.converged
     assert distance(fit, "growth_rate", rates) < 3.5
 
+    # The well's rate is known closely, so the population's posterior is a double integral.
+    own, prior = np.log(fit.draws["growth_rate"]).mean(), stats.norm(np.log(10 / 24), 1.5)
+    sd, standard = np.linspace(0.002, 6, 1500)[:, None], np.linspace(-6, 6, 241)
+    median = own + sd * standard
+    mass = stats.expon(scale=0.5).pdf(sd) * stats.norm.pdf(standard) * prior.pdf(median)
+    mass /= mass.sum()
+    assert distance(fit, "growth_rate_log_sd", (mass * sd).sum()) < 0.1
+    sampled = np.log(fit.draws["growth_rate_median"]) - own
+    assert sampled.mean() == pytest.approx((mass * (median - own)).sum(), abs=0.04)
+    assert np.abs(sampled).mean() == pytest.approx((mass * np.abs(median - own)).sum(), rel=0.1)
+
 
 def test_a_saved_fit_loads_and_predicts_the_same(tmp_path):
     fit = sample(hi.growth(plate(2)[0], **COLUMNS, pooling="complete"))
