@@ -94,7 +94,7 @@ class OutcomeRecipe(Recipe):
             value = rows[f"observed_{name}"]
             densities.append(pm.logp(variable, value))
             variables.append(
-                statement.model.register_rv(variable, name, observed=value, dims="row")
+                statement.model.register_rv(variable, name, observed=value, dims=("row",))
             )
         pointwise = pt.add(*densities) if len(densities) > 1 else densities[0]
         # Rows that differ only in an array that the likelihood ignores can then be merged.

@@ -81,8 +81,9 @@ def plot_forest(
     ax.set_yticks(ticks, labels)
     ax.set(xscale="log", xlabel="Odds ratio, treated against control", ylabel="Trial")
     ax.set_ylim(max(ticks[-1], count - 1) + 0.8 * gap, -0.8 * gap)
-    narrow = np.ptp(np.log10(ax.get_xlim())) < 2.5
-    ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if narrow else (1,)))
+    decades = np.ptp(np.log10(ax.get_xlim()))
+    steps = (1, 1.5, 2, 3, 5, 7) if decades < 1.5 else (1, 2, 5) if decades < 3 else (1,)
+    ax.xaxis.set_major_locator(LogLocator(subs=steps))
     ax.xaxis.set_major_formatter("{x:g}")
     ax.xaxis.set_minor_formatter(NullFormatter())
     _legend_above(ax)

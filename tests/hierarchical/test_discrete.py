@@ -1,3 +1,4 @@
+import arviz as az
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -44,3 +45,10 @@ def test_pymc_draws_negative_binomial_counts_with_the_stated_variance():
     counts = pm.draw(model["y"], random_seed=1, mode="FAST_COMPILE")
     assert counts.mean() == pytest.approx(4, rel=0.03)
     assert counts.var() == pytest.approx(4 + 4**2 / 2, rel=0.06)
+
+
+def test_plain_pymc_sampling_and_scoring_agree_with_fit():
+    model = hi.book.cancer("negative_binomial", hi.datasets.cancer().head(100))
+    idata = pm.sample(model=model, chains=2, cores=1, random_seed=1, progressbar=False)
+    pm.compute_log_likelihood(idata, model=model, progressbar=False)
+    assert az.loo(idata).elpd == pytest.approx(hi.elpd(hi.fit(model, random_seed=1)).elpd, abs=0.3)
