@@ -26,6 +26,7 @@ def regression(
     cure: str | bool | None = None,
     background_hazard: str | None = None,
     knots: int | Sequence[float] | None = None,
+    scores: Mapping[str, Sequence[Any]] | None = None,
     priors: Mapping[str, Prior] | None = None,
 ) -> pm.Model:
     r"""Build a parametric survival regression.
@@ -64,6 +65,8 @@ def regression(
         The column of expected hazards at exit. The family then describes the excess hazard.
     knots : int or list of float, optional
         For a spline: how many knots, or where. The hazard is constant after the last.
+    scores : dict of str to list, optional
+        Columns whose labels enter as one number: 1, 2, ... in the order listed.
     priors : dict of str to Prior, optional
         Replaces defaults by name: "beta", "beta[age]", "k" and so on. A printed fit lists them.
 

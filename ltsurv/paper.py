@@ -8,7 +8,6 @@ from . import datasets
 from .model import regression
 from .workflow import Prior
 from .workflow.errors import check_choice
-from .workflow.tables import Table
 
 _CELL_TYPES = ("squamous", "smallcell", "adeno", "large")
 
@@ -31,12 +30,15 @@ def model(family: str, data: Any = None) -> pm.Model:
     ('Intercept', 'karno', 'celltype', 'diagtime', 'age', 'prior', 'trt')
     """
     check_choice("family", family, ("lte", "ltw"))
-    table = Table(datasets.veteran() if data is None else data, skip_empty=True)
-    frame = table.frame
-    if not table.is_numeric("celltype"):
-        frame = frame.assign(celltype=table.codes("celltype", _CELL_TYPES) + 1)
     priors = {"beta": Prior("Normal", mu=0, sigma=1000)}
     if family == "ltw":
         priors["k"] = Prior("HalfCauchy", beta=5)
-    formula = "karno + celltype + diagtime + age + prior + trt"
-    return regression(frame, formula, time="time", event="status", family=family, priors=priors)
+    return regression(
+        datasets.veteran() if data is None else data,
+        "karno + celltype + diagtime + age + prior + trt",
+        time="time",
+        event="status",
+        family=family,
+        scores={"celltype": _CELL_TYPES},
+        priors=priors,
+    )

@@ -49,12 +49,16 @@ class SurvivalRecipe(Recipe):
         self.groups = None if get("frailty") is None else table.groups(get("frailty"))
         self.strata = self.times.failed
 
-        self.design = Design(self.options["formula"], table, self.weights)
+        self.design = Design(self.options["formula"], table, self.weights, get("scores"))
         self.designs = {"x": self.design}
         for name, option in (("shape_x", "shape_formula"), ("cure_x", "cure")):
             if (formula := get(option)) is not None:
-                self.designs[name] = Design(formula, table, self.weights).require_intercept()
+                self.designs[name] = Design(
+                    formula, table, self.weights, get("scores")
+                ).require_intercept()
         self.covariates = list({c: 0 for design in self.designs.values() for c in design.columns})
+        if unused := [name for name in get("scores") or () if name not in self.covariates]:
+            raise ValueError(f"scores= names {unused}, which no formula uses.")
         self.uncured = self._baseline()
         self.family = with_cure(self.uncured) if "cure_x" in self.designs else self.uncured
         if "shape_x" in self.designs and (self._is_spline or not self.uncured.shapes):
@@ -237,8 +241,8 @@ class SurvivalRecipe(Recipe):
         return facts
 
     def reading(self) -> str:
-        among = " among the uncured" if "cure_x" in self.designs else ""
-        within = " within a group" if self.groups is not None else ""
+        among = ", among the uncured" if "cure_x" in self.designs else ""
+        within = ", within a group" if self.groups is not None else ""
         excess = ", for the excess hazard" if self.background is not None else ""
         return f"exp(beta) is a {self.family.ratio}{among}{within}{excess}"
 

@@ -7,13 +7,15 @@ same function at a complex argument.
 """
 
 from functools import cache
+from hashlib import sha256
+from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
-from pytensor.link.numba.dispatch.basic import register_funcify_default_op_cache_key
+from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
 from pytensor.tensor.elemwise import Elemwise
 
 _TINY_STEP = 1e-30
@@ -95,9 +97,9 @@ class GammaFactor(ps.BinaryScalarOp):
         return [cotangents[0] * GammaFactor(part)(*inputs) for part in ("shape", "argument")]
 
 
-@register_funcify_default_op_cache_key(GammaFactor)
+@register_funcify_and_cache_key(GammaFactor)
 def _funcify(op: GammaFactor, **_: Any) -> Any:
-    return _KERNELS[op.part]
+    return _KERNELS[op.part], sha256(Path(__file__).read_bytes() + op.part.encode()).hexdigest()
 
 
 def gamma_log_tail(a: Any, log_x: Any, upper: Any) -> Any:

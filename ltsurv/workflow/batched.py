@@ -61,7 +61,8 @@ class Batched:
         for term, positions in zip(wide[self._count :], self._row_inputs, strict=True):
             flags = dict.fromkeys(many, _DRAW) | {inputs[i]: _ROW for i in positions}
             level = graphs.dependence([term], flags)
-            taken = graphs.frontier([term], lambda v, level=level: level[v] == _DRAW | _ROW)
+            mixed = {v for v, flag in level.items() if flag == _DRAW | _ROW}
+            taken = graphs.frontier([term], mixed.__contains__)
             of_rows = [v for v in taken if level[v] == _ROW]
             of_draws = [v for v in taken if level[v] != _ROW]
             per_draw |= dict.fromkeys(of_draws)

@@ -23,8 +23,8 @@ def require_comparable(fits: Mapping[str, Fit]) -> None:
     for name, fit in fits.items():
         if not isinstance(fit, Fit):
             raise TypeError(
-                f"{name} is a {type(fit).__name__}, not a Fit. Use fit(model), or Fit(model, idata) "
-                "for draws of your own."
+                f"{name} is a {type(fit).__name__}, not a Fit. Use fit(model), or "
+                "Fit(model, idata) for draws of your own."
             )
         if fit.method == "prior":
             raise ValueError(f"{name} holds draws from the prior. Score the result of fit(model).")

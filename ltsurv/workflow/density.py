@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.logprob import conditional_logp
 from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
 
@@ -115,11 +116,23 @@ class Density:
         """The unconstrained values, from draws of the free variables."""
         return self.evaluate("unconstrain", lambda: self._forward, draws)
 
+    def log_densities(self, variables: Sequence[Any]) -> list[Any]:
+        """The log densities of free or observed variables, as expressions of the free ones."""
+        # pm.logp may copy a variable's parents, which would cut them off from their draws.
+        stand_ins = {rv: rv.type() for rv in self.free}
+        values = stand_ins | {
+            v: self.model.rvs_to_values[v] for v in variables if v not in stand_ins
+        }
+        found = conditional_logp(values)
+        return graphs.rebuild(
+            [found[values[v]] for v in variables], {s: rv for rv, s in stand_ins.items()}
+        )
+
     def log_prior(self, draws: Draws) -> dict[str, np.ndarray]:
         """The log prior density of each free variable that is not a group's effect."""
         skipped = set(self.statement.latent if self.statement else ())
         top = [rv for rv in self.free if rv.name not in skipped]
-        arrays = self.evaluate("prior", lambda: [pm.logp(rv, rv) for rv in top], draws)
+        arrays = self.evaluate("prior", lambda: self.log_densities(top), draws)
         return {rv.name: array for rv, array in zip(top, arrays, strict=True)}
 
     def prepare(

@@ -1,5 +1,6 @@
 """Turn a formula and a table into a design matrix, and code new rows in the same way."""
 
+from collections.abc import Mapping, Sequence
 from math import prod
 from typing import Any
 
@@ -29,11 +30,20 @@ class Design:
         Each column's weighted mean, and its SD or, if it takes two values, their distance.
     """
 
-    def __init__(self, formula: str, table: Table, weights: np.ndarray | None = None) -> None:
+    def __init__(
+        self,
+        formula: str,
+        table: Table,
+        weights: np.ndarray | None = None,
+        scores: Mapping[str, Sequence[Any]] | None = None,
+    ) -> None:
         self.formula = formula
+        self._scores = scores or {}
         terms = formulas.parse(formula)
         self._columns = {
-            name: table.covariate(name, as_factor=as_factor)
+            name: self._numbers(table, name)
+            if name in self._scores
+            else table.covariate(name, as_factor=as_factor)
             for name, as_factor in terms.columns.items()
         }
         self.levels: dict[str, pd.Index] = {
@@ -46,6 +56,12 @@ class Design:
         self._spec: Any = terms.formula
         self.matrix = self._encode(self._columns, table)
         self._summarise(np.ones(len(table)) if weights is None else weights)
+
+    def _numbers(self, table: Table, name: str) -> np.ndarray:
+        """A numeric covariate. Labels that have scores count 1, 2, ... in the order given."""
+        if name in self._scores and not table.is_numeric(name):
+            return table.codes(name, self._scores[name]) + 1.0
+        return table.numbers(name)
 
     @property
     def columns(self) -> list[str]:
@@ -161,7 +177,7 @@ class Design:
         columns = {
             name: pd.Categorical.from_codes(table.codes(name, self.levels[name]), self.levels[name])
             if name in self.levels
-            else table.numbers(name)
+            else self._numbers(table, name)
             for name in self._columns
         }
         return self._encode(columns, table)

@@ -47,7 +47,8 @@ def _estimates(fit: "Fit") -> tuple[pd.DataFrame, str]:
         shown or [name for name in names if fit.draws[name][0].size <= 10 * _LONGEST] or names[:1]
     )
     table = fit.summary(shown)
-    reading, table.columns.name = table.columns.name, None
+    table.columns.name = None
+    reading = statement.recipe.reading() if statement else ""
     formats = {"ess_bulk": "{:.0f}", "ess_tail": "{:.0f}", "r_hat": "{:.3f}"}
     table = table.apply(lambda column: column.map(formats.get(str(column.name), "{:.4g}").format))
     rest = [name for name in names if name not in shown]

@@ -37,8 +37,8 @@ def encode(value: Any) -> Any:
         if isinstance(value, kind):
             return {tag: encode(parts(value))}
     raise StorageError(
-        f"Cannot save {value!r}, a {type(value).__name__}. Make such labels text with .astype(str), "
-        "and fit again."
+        f"Cannot save {value!r}, a {type(value).__name__}. Make such labels text with "
+        ".astype(str), and fit again."
     )
 
 

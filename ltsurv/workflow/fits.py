@@ -168,8 +168,8 @@ class Fit:
         """The factory's options and checked table."""
         if self.density.statement is None:
             raise ValueError(
-                "This needs a model as a factory made it, and this one was written by hand, copied, "
-                "or given other data with pm.set_data. Call the factory on the data you want."
+                "This needs a model as a factory made it, and this one was written by hand, "
+                "copied, or given other data with pm.set_data. Call the factory on your data."
             )
         return self.density.statement.recipe
 
@@ -287,7 +287,7 @@ class Fit:
         for name in names:
             check_choice("var_names", name, self.draws)
         table = summaries.parameter_table(self.posterior[names], prob)
-        table.columns.name = (statement and statement.recipe.reading()) or None
+        table.columns.name = statement.recipe.reading().split(",")[0] or None if statement else None
         return table
 
     def save(self, path: str | os.PathLike[str]) -> None:

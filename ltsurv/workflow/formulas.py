@@ -15,11 +15,9 @@ if TYPE_CHECKING:
 
 _ELEMENTWISE = ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "minimum", "maximum")
 _BASES = ("bs", "cr", "cc", "poly")
-_FUNCTIONS = frozenset(
-    ("C", "I", "center", "scale", "Treatment", "Sum", "contr.treatment", "contr.sum", *_BASES)
-    + _ELEMENTWISE
-    + tuple(f"np.{name}" for name in _ELEMENTWISE)
-)
+_CODINGS = ("C", "Treatment", "Sum", "contr.treatment", "contr.sum")
+_FUNCTIONS = {"I", "center", "scale", *_CODINGS, *_BASES, *_ELEMENTWISE}
+_FUNCTIONS |= {f"np.{name}" for name in _ELEMENTWISE}
 _SYNTAX = (ast.BinOp, ast.UnaryOp, ast.Compare, ast.List, ast.Tuple, ast.keyword)
 _OPERATORS = (ast.operator, ast.unaryop, ast.cmpop, ast.Load)
 _LONGEST = 20_000

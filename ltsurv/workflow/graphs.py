@@ -42,7 +42,7 @@ def _constant_key(constant: Constant) -> Hashable:
 def structure(roots: Sequence[Variable]) -> tuple[Hashable, list[Any]]:
     """A key that is equal for graphs that differ only in their data, and those data variables."""
     numbers: dict[Variable, int] = {}
-    parts: list[Hashable] = []
+    parts: list[Any] = []
     data = []
 
     def number(variable: Variable) -> int:

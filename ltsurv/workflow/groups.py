@@ -29,7 +29,7 @@ def shared_by_groups(density: Density) -> list[Any]:
 
 
 def population_map(density: Density) -> Callable[[Draws, np.ndarray], dict[str, np.ndarray]]:
-    """A function from draws and standard normals (draws, effects, groups) to new groups' effects."""
+    """A function from draws and standard normals (draws, effects, groups) to their effects."""
     assert density.statement is not None
     names = effect_names(density)
     standard = pt.matrix()

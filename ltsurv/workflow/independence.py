@@ -4,6 +4,7 @@ All the proposals can therefore be drawn first and evaluated in one batch. The c
 any proposal. It mixes well when the importance ratios have a light tail, which is checked.
 """
 
+from collections.abc import Sequence
 from math import ceil, lgamma
 from typing import NamedTuple
 
@@ -12,7 +13,9 @@ import numpy as np
 from .psis import log_mean_exp, log_sum_exp, pareto_k
 from .target import Target
 
-_DEFENCE, _DEFENCE_DF, _DEFENCE_SCALE = 0.04, 3.0, 1.3
+_HEAVY = 3.0  # degrees of freedom of the part that keeps the ratios bounded
+_GUARD, _PATCH = 0.04, 0.08  # its share of the proposals, and each patch's
+_NEEDIEST = 40
 _CANDIDATES = [(df, scale) for df in (4, 8, 20, 60, 500) for scale in (0.8, 0.9, 1, 1.1)]
 _BURN_IN = 20
 _MOST_THINNING = 30
@@ -28,40 +31,63 @@ class Chains(NamedTuple):
     details: dict[str, float]
 
 
-def _log_t(distance: np.ndarray, size: int, df: float, scale: float) -> np.ndarray:
-    constant = lgamma((df + size) / 2) - lgamma(df / 2) - size / 2 * np.log(df * np.pi * scale**2)
-    return constant - (df + size) / 2 * np.log1p(distance / (df * scale**2))
-
-
-class Proposal(NamedTuple):
-    """A multivariate Student-t, mixed with a little of a much heavier one to bound the ratios."""
+class StudentT(NamedTuple):
+    """A multivariate Student-t distribution."""
 
     centre: np.ndarray
     root: np.ndarray
     df: float
 
-    def draw(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Standardised draws, and the points that they stand for."""
-        heavy = rng.random(count) < _DEFENCE
-        df = np.where(heavy, _DEFENCE_DF, self.df)
-        radius = np.where(heavy, _DEFENCE_SCALE, 1) * np.sqrt(df / rng.chisquare(df))
-        standard = rng.standard_normal((count, len(self.centre))) * radius[:, None]
-        return standard, self.centre + standard @ self.root.T
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Points, as rows."""
+        radius = np.sqrt(self.df / rng.chisquare(self.df, (count, 1)))
+        return self.centre + (rng.standard_normal((count, len(self.centre))) * radius) @ self.root.T
 
-    def log_density(self, distance: np.ndarray, scale: float = 1.0) -> np.ndarray:
-        """The density of standardised draws, from their squared lengths."""
-        size = len(self.centre)
-        return np.logaddexp(
-            np.log1p(-_DEFENCE) + _log_t(distance, size, self.df, scale),
-            np.log(_DEFENCE) + _log_t(distance, size, _DEFENCE_DF, _DEFENCE_SCALE * scale),
-        )
+    def standardise(self, points: np.ndarray) -> np.ndarray:
+        """Points in the coordinates where this has centre 0 and root 1."""
+        return (points - self.centre) @ np.linalg.inv(self.root).T
+
+    def log_density(self, points: np.ndarray) -> np.ndarray:
+        """The log density of each point."""
+        standard = self.standardise(points)
+        distance = np.einsum("ij,ij->i", standard, standard)
+        return _log_t(distance, len(self.centre), self.df) - np.linalg.slogdet(self.root)[1]
+
+
+def _log_t(distance: np.ndarray, size: int, df: float, scale: float = 1.0) -> np.ndarray:
+    constant = lgamma((df + size) / 2) - lgamma(df / 2) - size / 2 * np.log(df * np.pi * scale**2)
+    return constant - (df + size) / 2 * np.log1p(distance / (df * scale**2))
+
+
+class Proposal(NamedTuple):
+    """A Student-t for the bulk, and heavier ones that cover what it misses."""
+
+    parts: list[StudentT]
+    shares: np.ndarray
+
+    @classmethod
+    def around(cls, bulk: StudentT, guarded: float, patches: Sequence[StudentT] = ()) -> "Proposal":
+        """Give a share ``guarded`` to a wide copy of the bulk, and a fixed one to each patch."""
+        wide = StudentT(bulk.centre, 1.2 * bulk.root, _HEAVY)
+        shares = [guarded, *[min(_PATCH, 0.5 / max(len(patches), 1))] * len(patches)]
+        return cls([bulk, wide, *patches], np.array([1 - sum(shares), *shares]))
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Points, as rows."""
+        sizes = rng.multinomial(count, self.shares)
+        points = np.vstack([part.draw(n, rng) for part, n in zip(self.parts, sizes, strict=True)])
+        return points[rng.permutation(count)]
+
+    def log_density(self, points: np.ndarray) -> np.ndarray:
+        """The log density of each point."""
+        each = np.array([part.log_density(points) for part in self.parts])
+        return log_sum_exp(each + np.log(self.shares)[:, None], axis=0)
 
 
 class Batch(NamedTuple):
     """Evaluated proposals."""
 
     proposal: Proposal
-    standard: np.ndarray
     points: np.ndarray
     log_density: np.ndarray
     log_ratio: np.ndarray
@@ -71,10 +97,9 @@ class Batch(NamedTuple):
         cls, target: Target, proposal: Proposal, count: int, rng: np.random.Generator
     ) -> "Batch":
         """Draw and evaluate ``count`` proposals."""
-        standard, points = proposal.draw(count, rng)
+        points = proposal.draw(count, rng)
         density = target(points)
-        distance = np.einsum("ij,ij->i", standard, standard)
-        return cls(proposal, standard, points, density, density - proposal.log_density(distance))
+        return cls(proposal, points, density, density - proposal.log_density(points))
 
     @property
     def efficiency(self) -> float:
@@ -83,16 +108,25 @@ class Batch(NamedTuple):
             return 0.0
         return float(np.exp(2 * log_mean_exp(self.log_ratio) - log_mean_exp(2 * self.log_ratio)))
 
-    def refined(self) -> Proposal:
-        """A proposal moved toward the weighted moments, as far as they stand out from noise."""
-        count, size = self.standard.shape
+    def refined(self, patches: int) -> Proposal:
+        """A proposal with its bulk refitted, and up to ``patches`` more parts for the tails."""
         # Truncating the ratios keeps one lucky draw from collapsing the covariance.
-        ratio = np.exp(np.minimum(self.log_ratio - log_mean_exp(self.log_ratio), np.log(count) / 2))
-        weights = ratio / ratio.sum()
+        ceiling = np.log(len(self.points)) / 2
+        log_weights = np.minimum(self.log_ratio - log_mean_exp(self.log_ratio), ceiling)
+        bulk, added = self._bulk(log_weights), self.proposal.parts[2:]
+        for _ in range(patches):
+            ratio = self.log_density - Proposal.around(bulk, _GUARD, added).log_density(self.points)
+            added = [*added, self._patch(bulk, log_weights + 2 * ratio)]
+        return Proposal.around(bulk, _GUARD, added)
+
+    def _bulk(self, log_weights: np.ndarray) -> StudentT:
+        """Move toward the weighted moments, as far as they stand out from noise."""
+        old = self.proposal.parts[0]
+        standard, size = old.standardise(self.points), len(old.centre)
+        weights = np.exp(log_weights - log_sum_exp(log_weights))
         noise = weights @ weights
-        mean = weights @ self.standard
-        centred = self.standard - mean
-        covariance = (centred.T * weights) @ centred
+        mean = weights @ standard
+        covariance = ((standard - mean).T * weights) @ (standard - mean)
         scales = np.sqrt(np.maximum(np.diag(covariance), 0.01))
         common = np.exp(np.log(scales).mean())
         correlation = covariance / np.outer(scales, scales) * (1 - np.eye(size))
@@ -102,17 +136,30 @@ class Batch(NamedTuple):
         root = scales[:, None] * np.linalg.cholesky(correlation)
 
         kept = np.flatnonzero(weights > 0)[:4000]
-        whitened = (self.standard[kept] - mean) @ np.linalg.inv(root).T
-        distance = np.einsum("ij,ij->i", whitened, whitened)
-        known = np.log(weights[kept]) + self.log_density[kept]
+        distance = (StudentT(mean, root, 0).standardise(standard[kept]) ** 2).sum(axis=1)
+        known = log_weights[kept] + self.log_density[kept]
 
         def second_moment(candidate: tuple[float, float]) -> float:
-            trial = self.proposal._replace(df=candidate[0]).log_density(distance, candidate[1])
-            return float(log_sum_exp(known - trial))
+            return float(log_sum_exp(known - _log_t(distance, size, *candidate)))
 
         df, scale = min(_CANDIDATES, key=second_moment)
-        old = self.proposal
-        return Proposal(old.centre + old.root @ mean, old.root @ root * scale, df)
+        return StudentT(old.centre + old.root @ mean, old.root @ root * scale, df)
+
+    def _patch(self, bulk: StudentT, log_need: np.ndarray) -> StudentT:
+        """A copy of the bulk, moved and stretched toward the points that most need covering."""
+        worst = np.argsort(-log_need)[:_NEEDIEST]
+        standard = bulk.standardise(self.points[worst])
+        need = np.exp((log_need[worst] - log_need[worst[0]]) / 2)
+        direction = np.linalg.eigh((standard.T * need) @ standard)[1][:, -1]
+        along = standard @ direction
+        if need @ along**3 < 0:
+            direction, along = -direction, -along
+        need = need * np.maximum(along, 0) ** 2 + 1e-300
+        offset = need @ standard / need.sum()
+        stretch = np.eye(len(offset)) + 0.5 * np.outer(offset, offset) / (
+            1 + np.linalg.norm(offset)
+        )
+        return StudentT(bulk.centre + 0.7 * bulk.root @ offset, bulk.root @ stretch, 6)
 
 
 def _shrink(estimate: np.ndarray, noise: float) -> np.ndarray:
@@ -121,23 +168,22 @@ def _shrink(estimate: np.ndarray, noise: float) -> np.ndarray:
 
 
 def pilot(target: Target, mode: tuple[np.ndarray, np.ndarray], rng: np.random.Generator) -> Batch:
-    """Improve a proposal at the mode for as long as that pays, and return the best batch."""
+    """Improve a proposal at the mode for as long as that pays, and return the last batch."""
     root = np.eye(target.size)
     root[: target.leading, : target.leading] = mode[1]
     small = target.rows < _SMALL
-    count = max(1500 if small else 300, 10 * target.size)
-    df = (8 if target.size < 16 else 30) if small else 500
-    best = Batch.draw(target, Proposal(mode[0], root, df), count, rng)
-    for _ in range(5):
-        if not 0 < best.efficiency < 0.8:
+    first = Proposal.around(StudentT(mode[0], root, 20 if small else 500), 0.3 if small else _GUARD)
+    batch = Batch.draw(target, first, max(2000 if small else 300, 10 * target.size), rng)
+    for _ in range(4):
+        if not 0 < batch.efficiency < 0.8:
             break
+        before = batch.efficiency
         count = max(2000 if small else 1000, 60 * target.size)
-        batch = Batch.draw(target, best.refined(), count, rng)
-        gain = batch.efficiency / best.efficiency
-        best = batch if gain > 0.7 else best
-        if best.efficiency > 0.6 or (gain < 1.1 and best.efficiency > 0.3):
+        batch = Batch.draw(target, batch.refined(2 * small), count, rng)
+        settled = batch.efficiency > 0.6 or 0.3 < batch.efficiency < 1.1 * before
+        if settled and pareto_k(batch.log_ratio) < 0.4:
             break
-    return best
+    return batch
 
 
 def thinning_for(target: Target, efficiency: float) -> int:

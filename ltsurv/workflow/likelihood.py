@@ -5,11 +5,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pymc as pm
 import pytensor.tensor as pt
 
 from .density import Density, Draws
-from .graphs import rebuild
 
 
 class Likelihood(ABC):
@@ -37,8 +35,8 @@ class Likelihood(ABC):
         """The likelihood of a model, as a function of the variables in ``draws``."""
         if not Likelihood.defined(density):
             raise ValueError(
-                "This model has no observed variables, or has a Potential that may hold part of its "
-                "likelihood, so its rows cannot be scored. Write the likelihood as observed "
+                "This model has no observed variables, or has a Potential that may hold part of "
+                "its likelihood, so its rows cannot be scored. Write the likelihood as observed "
                 "variables (pm.Censored for censoring), or use a factory."
             )
         return _Stated(density) if density.statement else _Observed(density, draws)
@@ -104,7 +102,7 @@ class _Stated(Likelihood):
             places.append(codes[term.rows[chosen[-1]]])
             weights.append(self.weights[term.rows[chosen[-1]]])
         scale = None if (self.weights == 1).all() else weights
-        bindings = []
+        bindings: list[tuple[Any, list[str]]] = []
 
         def total(draws: Draws) -> np.ndarray:
             if not bindings:
@@ -124,18 +122,18 @@ class _Observed(Likelihood):
     def __init__(self, density: Density, draws: Draws) -> None:
         self._density = density
         model = density.model
-        self._observed = [(rv, model.rvs_to_values[rv]) for rv in model.observed_RVs]
+        observed = [model.rvs_to_values[rv] for rv in model.observed_RVs]
         self._last: tuple[Draws, np.ndarray] | None = None
         first = {name: values[:1] for name, values in draws.items()}
         count = self.matrix(first).shape[1]
         self.index, self.weights = pd.RangeIndex(count), np.ones(count, dtype=np.int64)
-        values = density.evaluate("observed", lambda: [v for _, v in self._observed], first)
+        values = density.evaluate("observed", lambda: observed, first)
         self._outcome = np.concatenate([v.ravel() for v in values])
 
     def matrix(self, draws: Draws, rows: np.ndarray | None = None) -> np.ndarray:
         def build() -> list[Any]:
-            joined = pt.concatenate([pm.logp(rv, value).ravel() for rv, value in self._observed])
-            return rebuild([joined], dict(self._observed) | {v: v for v in self._density.named})
+            densities = self._density.log_densities(self._density.model.observed_RVs)
+            return [pt.concatenate([density.ravel() for density in densities])]
 
         # The graph cannot be cut by rows, so blocks of rows share one evaluation.
         last = self._last

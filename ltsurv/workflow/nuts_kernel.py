@@ -166,12 +166,13 @@ def _compile(graph: Any, inputs: Sequence[Any]) -> Any:
     tuples = "".join(f" + ({', '.join(some)},)" for some in batched(names, 25))
     source = _SOURCE.format(length=slot, arrays="\n    ".join(lines), inputs=tuples)
     scope = {
+        "__name__": __name__,
         "np": np,
         "carray": numba.carray,
         "pointer": address_as_void_pointer,
         "evaluate": evaluate,
     }
-    identity = f"{key}{source}{pytensor.__version__}{pytensor.config.numba__fastmath}"
+    identity = f"{__name__}{key}{source}{pytensor.__version__}{pytensor.config.numba__fastmath}"
     digest = None if key is None else hashlib.sha256(identity.encode()).hexdigest()
     function = compile_numba_function_src(source, "logp", scope, cache_key=digest)
     with warnings.catch_warnings():

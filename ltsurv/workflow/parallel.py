@@ -55,21 +55,18 @@ def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
     def report(done: int) -> None:
         nonlocal bar
         if bar is None and wanted and time.monotonic() - began > _PATIENCE:
-            from rich.console import Console
-            from rich.progress import Progress
+            from tqdm import tqdm
 
-            bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
-            bar.add_task(label, total=total)
-            bar.start()
+            bar = tqdm(desc=label, total=total, initial=done, leave=False)
         if bar is not None:
-            bar.update(bar.task_ids[0], completed=done)
+            bar.update(done - bar.n)
 
     try:
         with settings(progressbar=False):
             yield report
     finally:
         if bar is not None:
-            bar.stop()
+            bar.close()
 
 
 def in_threads[T, R](function: Callable[[T], R], items: Sequence[T], label: str) -> list[R]:

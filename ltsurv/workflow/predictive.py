@@ -1,6 +1,7 @@
 """Evaluate a model at its draws: on new rows, under the prior, and as replicated data."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import pytensor.tensor as pt
 import xarray as xr
 from pytensor.graph.traversal import ancestors
 
-from . import limits
+from . import graphs, limits
 from .batched import Batched
 from .density import Density, Draws
 from .diagnostics import Diagnostics
@@ -44,16 +45,17 @@ def at_draws(
         columns = [name for name, tensor in inputs.items() if tensor in used]
         given, by_row = [parameters[name] for name in names], [inputs[name] for name in columns]
         values = [draws[name] for name in names]
-        if not columns:
-            whole = Batched(given, [], [expression]).bind([]).outputs(values)[0]
-            results.append(whole.reshape(size, -1))
-            continue
-        count = len(rows[columns[0]])
+        key, others = graphs.structure([*given, *by_row, expression])
+        parts = ([], [(expression, by_row)]) if columns else ([expression], [])
+        build = partial(Batched, given, [*by_row, *others], *parts)
+        data = [rows[name] for name in columns] + [v.get_value(borrow=True) for v in others]
+        count = len(data[0]) if columns else 1
         check_size(size * count)
-        bound = Batched(given, by_row, terms=[(expression, by_row)]).bind(
-            [rows[c] for c in columns]
-        )
-        results.append(bound.pointwise(values, [np.arange(count)], count))
+        bound = graphs.cached((key, len(given)), build).bind(data)
+        if columns:
+            results.append(bound.pointwise(values, [np.arange(count)], count))
+        else:
+            results.append(bound.outputs(values)[0].reshape(size, -1))
     return results
 
 
@@ -141,6 +143,6 @@ def p_values(fit: Fit, *, draws: int | None = None, random_seed: Seed = None) ->
     observed, replicated = posterior_predictive(fit, draws=draws, random_seed=random_seed).leaves
     columns = {}
     for name, values in replicated.data_vars.items():
-        new, old = values.values, observed[name].values
+        new, old = values.values, observed[str(name)].values
         columns[name] = ((new > old).mean(axis=(0, 1)) + (new >= old).mean(axis=(0, 1))) / 2
     return pd.DataFrame(columns, index=fit.recipe.table.index)

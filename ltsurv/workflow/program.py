@@ -21,6 +21,7 @@ from pytensor.graph.traversal import toposort
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Dot
+from pytensor.tensor.random.op import RNGConsumerOp
 from pytensor.tensor.utils import import_func_from_string
 
 
@@ -106,12 +107,17 @@ def _any_op(node: Apply) -> Callable[..., Any]:
 
 def _implement(node: Apply) -> Callable[..., Any]:
     op = node.op
+    if isinstance(op, RNGConsumerOp):
+        raise ValueError(
+            f"The model draws from {op} outside its variables, as a Deterministic of a .dist() "
+            "does. Make that a variable of the model."
+        )
     if isinstance(op, Elemwise) and (function := _elementwise(node)):
         return function
     if isinstance(op, DimShuffle):
         order = [*op.shuffle, *op.drop]
-        index = tuple(None if axis == "x" else slice(None) for axis in op.new_order)
-        index += (0,) * len(op.drop) + (...,)
+        kept = [None if axis == "x" else slice(None) for axis in op.new_order]
+        index: Any = (*kept, *[0] * len(op.drop), ...)
         return lambda x: np.asarray(x).transpose(order)[index]
     if isinstance(op, Blockwise) and isinstance(op.core_op, Dot):
         return _matmul

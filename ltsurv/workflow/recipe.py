@@ -1,4 +1,4 @@
-"""What a factory keeps so that its model can be built again: on a fold, a worker, or from a file."""
+"""What a factory keeps so that its model can be built again: for a fold, a worker or a file."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping

@@ -19,7 +19,7 @@ from .target import MOST_WHITENED, Target
 
 Seed = int | np.random.Generator | np.random.SeedSequence | None
 
-_MOST_INDEPENDENT = 64  # dimensions
+_MOST_INDEPENDENT, _MOST_LATENT = 64, 24  # dimensions, and those among them that are group effects
 _LEAST_EFFICIENCY = 0.1
 _GOOD_K = 0.5
 _ACCEPTANCE = (0.8, 0.95, 0.99)
@@ -83,7 +83,8 @@ def _checked(method: str, target: Target, chains: Chains, rng: np.random.Generat
 def _try_independence(target: Target, settings: Settings, rng: np.random.Generator) -> Run | None:
     """Run the independence sampler. Unless it was asked for, give up if it cannot prove itself."""
     forced = settings.method == "independence"
-    if not forced and target.size > _MOST_INDEPENDENT:
+    too_many = target.size > _MOST_INDEPENDENT or target.size - target.leading > _MOST_LATENT
+    if too_many and not forced:
         return None
     if target.mode is None or target.size > 10 * MOST_WHITENED:
         if forced:
@@ -106,10 +107,10 @@ def _try_independence(target: Target, settings: Settings, rng: np.random.Generat
         mixed = found.r_hat < GOOD_R_HAT and min(found.ess_bulk, found.ess_tail) >= needed
         if mixed and chains.details["pareto_k"] < _GOOD_K:
             return result
-        # A heavy tail of ratios calls for a heavier proposal, and slow mixing for a longer run.
-        proposal = batch.refined()
-        proposal = proposal._replace(df=max(3, min(proposal.df, batch.proposal.df) / 2))
-        thin = max(thin + 1, independence.thinning_for(target, batch.efficiency / 1.5))
+        proposal = batch.refined(patches=3)
+        thin = max(
+            thin + (not mixed), independence.thinning_for(target, max(batch.efficiency, 0.2))
+        )
     return result if forced else None
 
 

@@ -141,7 +141,10 @@ class Statement:
         inputs = {}
         for name, array in arrays.items():
             inputs[name] = pytensor.shared(array[rows], name=f"{dim}_{name}", borrow=True)
-            self.model.register_data_var(inputs[name], dims=(dim, None)[: array.ndim])
+            dims = (dim, f"{name}_column")[: array.ndim]
+            if dims[-1] not in self.model.coords:
+                self.model.add_coord(dims[-1], length=array.shape[1])
+            self.model.register_data_var(inputs[name], dims=dims)
         return inputs
 
     def close(self) -> None:

@@ -223,7 +223,8 @@ class Table:
             self.refuse(
                 name,
                 rarer[labels.codes],
-                f"has labels that differ only in case or spaces ({listing(labels.categories[twins])})",
+                "has labels that differ only in case or spaces "
+                f"({listing(labels.categories[twins])})",
                 "Tidy them with .str.strip().str.lower(), or confirm that they are distinct with "
                 '.astype("category").',
             )

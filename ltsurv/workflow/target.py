@@ -95,7 +95,7 @@ class Target:
         return np.where(np.isfinite(total), total, -np.inf).reshape(points.shape[:-1])
 
     def draws(self, points: np.ndarray, rng: np.random.Generator | None) -> dict[str, np.ndarray]:
-        """The named variables at each point. With no ``rng``, integrated effects take their mean."""
+        """The named variables at each point. Without ``rng``, integrated effects are means."""
         return self.density.constrain(self._split(points, rng))
 
     def points(self, draws: Draws) -> np.ndarray:

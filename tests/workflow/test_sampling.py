@@ -1,0 +1,181 @@
+import _thread
+import subprocess
+import sys
+import threading
+
+import arviz as az
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+import pytest
+from scipy import stats
+
+import ltsurv as lt
+from ltsurv.workflow import diagnostics, psis
+from ltsurv.workflow.batched import Batched
+
+
+@pytest.mark.parametrize("method", ["independence", "nuts"])
+def test_a_seed_gives_the_same_draws_on_any_number_of_cores(method):
+    a, b, c = (
+        lt.fit(lt.paper.model("ltw"), method=method, cores=cores, random_seed=seed).posterior
+        for cores, seed in ((1, 5), (2, 5), (2, 6))
+    )
+    assert a.sizes["chain"] == 4
+    assert a.equals(b)
+    assert not a.equals(c)
+
+
+def binomial(successes, trials):
+    with pm.Model() as model:
+        p = pm.Beta("p", 1, 1)
+        pm.Deterministic("odds", p / (1 - p))
+        pm.Binomial("y", trials, p, observed=successes)
+    return model
+
+
+@pytest.mark.parametrize("method", ["auto", "nuts"])
+def test_a_hand_written_model_gets_its_conjugate_posterior(method):
+    fit = lt.fit(binomial(3, 10), method=method, random_seed=1)
+    p = fit.posterior["p"].values.ravel()
+    assert stats.kstest(p[::5], stats.beta(4, 8).cdf).pvalue > 0.005
+    np.testing.assert_allclose(fit.posterior["odds"].values.ravel(), p / (1 - p))
+
+
+def test_models_that_differ_only_in_a_constant_do_not_share_results():
+    means = [lt.fit(binomial(k, 10), random_seed=1).posterior["p"].mean() for k in (1, 9)]
+    np.testing.assert_allclose(means, [2 / 12, 10 / 12], atol=0.01)
+
+
+def test_matrix_and_simplex_parameters_are_sampled():
+    with pm.Model() as model:
+        pm.Dirichlet("w", [2.0, 3.0, 5.0])
+        pm.Normal("m", np.arange(4.0).reshape(2, 2), 0.1)
+        pm.MvNormal("v", np.ones(2), cov=np.array([[1, 0.9], [0.9, 1]]))
+    means = lt.fit(model, random_seed=1).summary()["mean"]
+    np.testing.assert_allclose(means, [0.2, 0.3, 0.5, 0, 1, 2, 3, 1, 1], atol=0.07)
+
+
+def test_two_modes_are_never_reported_as_one():
+    with pm.Model() as model:
+        x = pm.Normal("x", 0, 10)
+        pm.Normal("y", x**2, 0.05, observed=4.0)
+    with pytest.warns(lt.ConvergenceWarning, match="R-hat"):
+        fit = lt.fit(model, chains=8, random_seed=1)
+    assert "has not converged" in repr(fit)
+    assert "has not converged" in fit._repr_html_()
+
+
+def test_a_model_that_cannot_be_sampled_says_why():
+    with pm.Model() as discrete:
+        pm.Poisson("n", 3)
+    with pytest.raises(lt.SamplingError, match=r"pm\.sample"):
+        lt.fit(discrete)
+    with pytest.raises(lt.SamplingError, match="not finite at the starting point"):
+        lt.fit(binomial(11, 10))
+
+
+def test_a_potential_added_after_the_factory_is_respected():
+    model = lt.paper.model("ltw")
+    with model:
+        pm.Potential("belief", pm.logp(pm.Normal.dist(1.2, 0.001), model["k"]))
+    fit = lt.fit(model, random_seed=1)
+    assert fit.posterior["k"].mean() == pytest.approx(1.2, abs=0.002)
+    with pytest.raises(ValueError, match="changed after its factory"):
+        lt.elpd(fit, "kfold")
+
+
+def test_a_fit_is_immutable_and_keeps_its_data():
+    model = lt.paper.model("lte")
+    fit = lt.fit(model, random_seed=1)
+    with pytest.raises(AttributeError):
+        fit.method = "nuts"
+    pm.set_data({"events_row_lower": np.ones(128)}, model=model)
+    assert lt.elpd(fit, "waic").elpd == pytest.approx(-734.2, abs=0.4)
+    with pytest.raises(ValueError, match="cannot be scored"):
+        lt.elpd(lt.fit(model, random_seed=1))
+
+
+def test_the_display_has_the_facts_and_keeps_labels_as_text():
+    data = lt.datasets.veteran().replace({"large": "z<b>$5/$6"})
+    fit = lt.fit(lt.regression(data, "celltype", time="time", event="status"), random_seed=1)
+    for fact in (
+        "137 rows",
+        "128 events",
+        "9 right-censored",
+        "k ~ LogNormal",
+        "R-hat",
+        "time ratio",
+    ):
+        assert fact in repr(fit)
+    assert "&lt;b&gt;$5/$6" in fit._repr_html_()
+    assert "<b>$5" not in fit._repr_html_()
+    theirs = az.summary(fit.idata, ci_prob=0.95, ci_kind="eti", round_to="none")
+    np.testing.assert_allclose(fit.summary(), theirs[list(fit.summary())], rtol=0.01)
+
+
+@pytest.mark.parametrize("method", ["independence", "nuts"])
+def test_ctrl_c_stops_a_fit_and_leaves_the_process_usable(method):
+    data = lt.datasets.veteran().sample(20_000, replace=True, random_state=1)
+    data["time"] += np.linspace(0, 1, len(data))
+    model = lt.regression(data, "karno", time="time", event="status")
+    small = lt.regression(data[:200], "karno", time="time", event="status")
+    before = lt.fit(small, method=method, random_seed=1)
+    threading.Timer(1, _thread.interrupt_main).start()
+    with pytest.raises(KeyboardInterrupt):
+        lt.fit(model, method=method, draws=500_000, progressbar=False)
+    assert lt.fit(small, method=method, random_seed=1).posterior.equals(before.posterior)
+
+
+def test_two_processes_can_fill_one_compile_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTENSOR_FLAGS", f"base_compiledir={tmp_path}")
+    code = (
+        "import ltsurv as lt, pymc as pm\n"
+        "with pm.Model() as m: pm.Normal('x', 3, 0.01)\n"
+        "print(float(lt.fit(m, method='nuts', random_seed=1).posterior['x'].mean()))"
+    )
+    runs = [subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) for _ in "ab"]
+    means = [float(run.communicate()[0]) for run in runs]
+    assert means[0] == means[1] == pytest.approx(3, abs=0.002)
+
+
+def test_diagnostics_equal_arviz():
+    rng = np.random.default_rng(1)
+    draws = rng.standard_normal((4, 501, 4))
+    for step in range(1, 501):
+        draws[:, step] += np.array([0, 0.9, -0.5, 0.3]) * draws[:, step - 1]
+    draws[:, :, 3] = np.round(draws[:, :, 3] + np.arange(4)[:, None] / 4, 1)
+    idata = az.from_dict({"posterior": {"x": draws}})
+    r_hat, bulk, tail = diagnostics.by_parameter(draws)
+    np.testing.assert_allclose(r_hat, az.rhat(idata)["x"], rtol=1e-6)
+    np.testing.assert_allclose(bulk, az.ess(idata)["x"], rtol=0.01)
+    np.testing.assert_allclose(
+        tail, az.ess(idata, method="tail", prob=(0.05, 0.95))["x"], rtol=0.03
+    )
+
+
+@pytest.mark.filterwarnings("ignore:Estimated shape")
+def test_smoothed_importance_sampling_equals_arviz():
+    theta = np.random.default_rng(1).standard_normal((4, 1000, 1))
+    values = -((np.array([0, 1, 3, 5]) - theta) ** 2) * np.array([0.01, 0.2, 0.3, 0.5])
+    idata = az.from_dict({"posterior": {"theta": theta}, "log_likelihood": {"y": values}})
+    theirs = az.loo(idata, pointwise=True, reff=1.0)
+    elpd, k = psis.leave_one_out(values.reshape(4000, 4).T.copy())
+    np.testing.assert_allclose(elpd, theirs.elpd_i, rtol=1e-8)
+    np.testing.assert_allclose(k, theirs.pareto_k, rtol=1e-8)
+
+
+def test_batched_evaluation_equals_pytensor_across_blocks():
+    x, group, beta, effect = pt.dmatrix(), pt.lvector(), pt.dvector(), pt.dvector()
+    eta = x @ beta + effect[group]
+    term = pt.switch(eta > 0, pt.softplus(eta) * eta, pt.log1mexp(-pt.exp(eta))) + eta[...] ** 2
+    term += pt.sigmoid(eta) / (1 + group) + pt.clip(eta, -1, beta[0] ** 2)
+    rng = np.random.default_rng(1)
+    data = [rng.standard_normal((5000, 3)), rng.integers(7, size=5000)]
+    draws = [rng.standard_normal((60, 3)), rng.standard_normal((60, 7))]
+    bound = Batched([beta, effect], [x, group], terms=[(term, [x, group])]).bind(data)
+    one = pytensor.function([beta, effect, x, group], term, mode="NUMBA")
+    expected = np.array([one(b, e, *data) for b, e in zip(*draws, strict=True)])
+    np.testing.assert_allclose(bound.pointwise(draws, [np.arange(5000)], 5000), expected)
+    np.testing.assert_allclose(bound.total(draws, [np.ones(5000)]), expected.sum(axis=1))

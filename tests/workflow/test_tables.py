@@ -1,0 +1,172 @@
+"""Tables as people save them give the clean result, or an error that says what to do."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+import ltsurv as lt
+
+CLEAN = lt.datasets.veteran()[["time", "status", "karno", "celltype"]]
+
+
+def build(data, formula="karno + celltype", **options):
+    return lt.regression(data, formula, **{"time": "time", "event": "status"} | options)
+
+
+def draws(data, *args, **options):
+    return lt.fit(build(data, *args, **options), random_seed=1).posterior["beta"].values
+
+
+@pytest.fixture(scope="module")
+def expected():
+    return draws(CLEAN)
+
+
+def with_values(column, values):
+    changed = CLEAN.astype({column: object})
+    for row, value in values.items():
+        changed.loc[row, column] = value
+    return changed.infer_objects()
+
+
+LEVELS = pd.CategoricalDtype([*sorted(set(CLEAN.celltype)), "unused"])
+SAME = {
+    "nullable": CLEAN.convert_dtypes(),
+    "arrow": CLEAN.convert_dtypes(dtype_backend="pyarrow"),
+    "objects": CLEAN.astype(object),
+    "categorical with an unused level": CLEAN.astype({"celltype": LEVELS, "status": "category"}),
+    "polars": pl.from_pandas(CLEAN),
+    "shuffled index": CLEAN.set_axis(np.random.default_rng(1).permutation(137)),
+    "duplicated index": CLEAN.set_axis([0] * 137),
+    "string index": CLEAN.set_axis([f"p{i}" for i in range(137)]),
+    "multi-index": CLEAN.set_index([CLEAN.index // 2, CLEAN.index % 2]),
+    "boolean events": CLEAN.astype({"status": bool}),
+    "nullable boolean events": CLEAN.astype({"status": "boolean"}),
+    "floats": CLEAN.astype({"status": float}),
+    "unused gaps": CLEAN.assign(comment=None, other=np.nan),
+}
+
+
+@pytest.mark.parametrize("form", SAME)
+def test_another_form_of_the_table_gives_the_same_draws(expected, form):
+    np.testing.assert_allclose(draws(SAME[form]), expected)
+
+
+def test_names_may_hold_spaces_and_accents(expected):
+    data = CLEAN.rename(columns={"karno": "état général", "time": "durée (j)"})
+    np.testing.assert_allclose(draws(data, "`état général` + celltype", time="durée (j)"), expected)
+    assert (
+        "log(`état général`)" in build(data, "log(`état général`)", time="durée (j)").coords["coef"]
+    )
+
+
+@pytest.mark.parametrize(("censored", "event"), [(1, 2), ("alive", "dead")])
+def test_event_value_says_which_code_is_the_event(expected, censored, event):
+    data = CLEAN.assign(status=CLEAN.status.map({0: censored, 1: event}))
+    np.testing.assert_allclose(draws(data, event_value=event), expected)
+    with pytest.raises(lt.DataError, match=r'"status" holds .* in rows 0 .*event_value='):
+        build(data)
+    with pytest.raises(lt.DataError, match="never holds"):
+        build(data, event_value="Died")
+
+
+def test_empty_rows_are_left_out_and_reported(expected):
+    padded = CLEAN.reindex([*range(50), 900, *range(50, 137), 901])
+    with pytest.warns(lt.DataWarning, match="900, 901"):
+        np.testing.assert_allclose(draws(padded), expected)
+
+
+TITLED = pd.DataFrame([CLEAN.columns, *CLEAN.values], columns=["Trial 7", "a", "b", "c"])
+REFUSED = [
+    (with_values("time", {3: -1}), r'"time" is negative in row 3 \(-1\)\. Correct'),
+    (with_values("time", {3: np.nan, 8: np.nan}), r'"time" is missing in rows 3 .*, 8 .*Fill'),
+    (with_values("time", {3: 0}), r'"time" has an event at time 0 in row 3 .*interval'),
+    (with_values("time", {3: "12+"}), r'"time" holds text .* row 3 \("12\+"\).*to_numeric'),
+    (with_values("status", {5: 9}), r'"status" holds 0, 1, 9.* row 5 \(9\).*event_value='),
+    (with_values("karno", {2: np.inf}), '"karno" is infinite in row 2'),
+    *[
+        (with_values("karno", {4: v}), '"karno" holds text .* row 4 ')
+        for v in ("3,5", "1 200", ".")
+    ],
+    (CLEAN.assign(karno=[f"{i},5" for i in range(137)]), '"karno" holds text .*decimal='),
+    (CLEAN.assign(karno=CLEAN.karno.astype(str) + " pts"), r'"karno" holds text .*C\(karno\)'),
+    (with_values("celltype", {7: "Squamous "}), '"celltype" has labels that differ .* row 7 '),
+    (with_values("celltype", {7: " "}), '"celltype" is missing in row 7'),
+    (with_values("celltype", {7: "?"}), '"celltype" seems to mark missing values in row 7'),
+    (CLEAN.assign(time=pd.to_timedelta(CLEAN.time, "D")), '"time" holds dates or durations'),
+    (CLEAN.assign(time=pd.Timestamp("2020")), '"time" holds dates .*Timedelta'),
+    (CLEAN.assign(karno=4), '"karno" are constant'),
+    (CLEAN.assign(celltype="a"), '"celltype" is constant'),
+    (CLEAN.assign(karno=3 + 2.5 * (CLEAN.celltype == "large")), '"karno", "cell.*collinear'),
+    (CLEAN.rename(columns={"karno": "Karno "}), 'no column "karno".*Did you mean "Karno "'),
+    (TITLED, "a title was read as the header"),
+    (CLEAN[:0], "no rows"),
+]
+
+
+@pytest.mark.parametrize(("data", "message"), REFUSED, ids=[m[:30] for _, m in REFUSED])
+def test_an_ambiguous_table_is_refused_with_column_rows_and_remedy(data, message):
+    with pytest.raises(lt.DataError, match=message):
+        build(data)
+
+
+def test_bounds_and_entry_must_be_in_order():
+    data = pd.DataFrame({"a": [1, 5, 2], "b": [2, 4, 3], "status": 1})
+    with pytest.raises(lt.DataError, match='"a" is above "b" in row 1'):
+        lt.regression(data, time=("a", "b"))
+    with pytest.raises(lt.DataError, match='"a" is at or after the exit in "b" in row 1'):
+        lt.regression(data, time="b", entry="a")
+
+
+def test_odd_labels_can_be_confirmed():
+    data = CLEAN.assign(
+        celltype=CLEAN.celltype.map(
+            dict(zip(set(CLEAN.celltype), ["1", "2+", "a", "A"], strict=True))
+        )
+    )
+    assert len(build(data, "C(celltype)").coords["coef"]) == 4
+    assert len(build(data.astype({"celltype": "category"}), "celltype").coords["coef"]) == 4
+
+
+def test_an_unseen_level_is_refused_in_a_prediction():
+    fit = lt.fit(build(CLEAN), random_seed=1)
+    with pytest.raises(lt.DataError, match=r'"celltype" .* row 1 \("oat"\)\. Use one of "adeno"'):
+        lt.survival(fit, pd.DataFrame({"karno": 50, "celltype": ["large", "oat"]}), times=[1])
+
+
+def test_a_term_that_is_undefined_names_its_rows():
+    with pytest.raises(lt.DataError, match=r"log\(karno\).* row 6\b"):
+        build(with_values("karno", {6: 0}), "log(karno)")
+
+
+@pytest.mark.parametrize("formula", ["id", "C(number)", "C(number % 400):celltype"])
+def test_an_identifier_used_as_a_factor_is_refused(formula):
+    data = pd.concat([CLEAN] * 100, ignore_index=True)
+    data = data.assign(number=data.index, id=[f"p{i}" for i in data.index])
+    with pytest.raises(lt.LimitError, match="identifier"):
+        build(data, formula)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "print(karno)",
+        "np.load('x')",
+        "{karno.sum()}",
+        "I([x for x in karno])",
+        "I(9**9**9)",
+        "I(karno[0])",
+    ],
+)
+def test_a_formula_may_call_only_the_listed_functions(formula):
+    with pytest.raises(ValueError, match="not allowed"):
+        build(CLEAN, formula)
+
+
+def test_the_callers_table_is_neither_changed_nor_followed(expected):
+    data = CLEAN.copy()
+    model = build(data)
+    pd.testing.assert_frame_equal(data, CLEAN)
+    data.loc[:, "time"] = 1
+    np.testing.assert_allclose(lt.fit(model, random_seed=1).posterior["beta"], expected)
