@@ -53,7 +53,7 @@ class _Standardised(Transform):
 def standardised_median(
     model: pm.Model, name: str, prior: Prior, centre: TensorVariable, variance: TensorVariable
 ) -> TensorVariable:
-    """Declare a Normal or LogNormal variable that the data put near ``centre``, on its link scale."""
+    """Declare a Normal or LogNormal variable. ``centre`` and ``variance`` are on its link scale."""
     tensors = prior.tensors()
     width = 1 / pt.sqrt(1 / variance + 1 / tensors["sigma"] ** 2)
     variable = _LAWS[prior.name](tensors["mu"], tensors["sigma"], centre, width)

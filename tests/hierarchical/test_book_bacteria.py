@@ -64,12 +64,12 @@ def test_a_new_replicate_comes_from_the_gamma_populations(fits):
     assert stats.kstest(uniform, "uniform").pvalue > 0.001
 
 
-def test_partial_pooling_predicts_a_held_out_replicate_best(fits):
-    scores = {
-        name: hi.elpd(fit, "kfold", group="replicate", random_seed=1).elpd
-        for name, fit in fits.items()
-    }
-    assert scores["partial"] > scores["none"] > scores["complete"]
+def test_partial_pooling_predicts_a_held_out_replicate_best():
+    data = hi.datasets.bacteria().iloc[::5]
+    models = {p: hi.book.bacteria(p, data, "exact") for p in ("complete", "none", "partial")}
+    fits = hi.fit_all(models, draws=200, chains=2, random_seed=1, progressbar=False)
+    table = hi.compare(fits, "kfold", group="replicate", progressbar=False)
+    assert table.index.tolist() == ["partial", "none", "complete"]
 
 
 def test_a_saved_fit_loads(fits, tmp_path):
