@@ -65,9 +65,8 @@ def test_a_new_replicate_comes_from_the_gamma_populations(fits):
 
 
 def test_partial_pooling_predicts_a_held_out_replicate_best():
-    data = hi.datasets.bacteria().iloc[::5]
-    models = {p: hi.book.bacteria(p, data, "exact") for p in ("complete", "none", "partial")}
-    fits = hi.fit_all(models, draws=200, chains=2, random_seed=1, progressbar=False)
+    models = {p: hi.book.bacteria(p, solver="exact") for p in ("complete", "none", "partial")}
+    fits = hi.fit_all(models, draws=250, random_seed=1, progressbar=False)
     table = hi.compare(fits, "kfold", group="replicate", progressbar=False)
     assert table.index.tolist() == ["partial", "none", "complete"]
 

@@ -125,7 +125,7 @@ def test_loading_needs_the_same_system(oral_fit, tmp_path):
     oral_fit.save(tmp_path / "oral.nc")
     loaded = hi.load(tmp_path / "oral.nc", rhs=oral)
     np.testing.assert_allclose(first_draw(loaded)[1], first_draw(oral_fit)[1])
-    with pytest.raises(ValueError, match="likelihood"):
+    with pytest.raises(ValueError, match="not the one that was saved"):
         hi.load(tmp_path / "oral.nc", rhs=lambda t, y, p: oral(t, y, p) | {"gut": -y.gut})
 
 
