@@ -1,6 +1,7 @@
 """Estimates of each unit's expected log predictive density."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,8 @@ from . import limits, psis
 from .density import Draws
 from .errors import ReliabilityWarning, listing, warn
 from .fits import Fit
+from .groups import effect_names
+from .marginal import marginal_log_likelihood
 from .mode import maximise
 from .refits import can_refit, held_out_scores
 from .target import Target
@@ -72,10 +75,34 @@ def waic(fit: Fit, units: Units) -> Scores:
     return Scores(within - variance, variance.sum(), doubtful=bool((variance > 0.4).any()))
 
 
+def _given_rest_of_group(fit: Fit, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """LOO and Pareto k of rows that sway their own group's effects, with those integrated out.
+
+    A row's density given the rest of its group is the ratio of two marginal likelihoods. It varies
+    only with the parameters that all groups share, so smoothing succeeds without a refit.
+    """
+    assert fit.recipe.groups is not None
+    group = fit.recipe.groups.codes[rows].astype(np.int64)
+    marginal = partial(
+        marginal_log_likelihood, fit.density, fit.likelihood, spread(fit.draws, _SCREEN)
+    )
+    groups, position = np.unique(group, return_inverse=True)
+    values = marginal(groups)[:, position]
+    # Each turn removes at most one row from each group.
+    turn = pd.Series(group).groupby(group).cumcount().to_numpy()
+    for now in (turn == i for i in range(turn.max() + 1)):
+        values[:, now] -= marginal(group[now], rows[now])
+    return psis.leave_one_out(np.ascontiguousarray(values.T))
+
+
 def loo(fit: Fit, units: Units, most_refits: int, seed: int, executor: Any) -> Scores:
-    """Pareto-smoothed leave-one-out, with exact refits where the smoothing fails."""
+    """Pareto-smoothed leave-one-out, repaired where the smoothing fails."""
     within, _, held_out, k = _screened(fit, units, psis.leave_one_out)
     observed = np.flatnonzero(units.counts)
+    if units.codes is None and effect_names(fit.density):
+        flagged = np.flatnonzero((k > GOOD_K) & (units.counts[observed] == 1))
+        if flagged.size:
+            held_out[flagged], k[flagged] = _given_rest_of_group(fit, observed[flagged])
     worst = np.argsort(-k)[: min((k > GOOD_K).sum(), most_refits * can_refit(fit))]
     if worst.size:
         removals = [(observed[[i]], np.ones(1, dtype=np.int64)) for i in worst]

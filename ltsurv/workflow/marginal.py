@@ -43,16 +43,22 @@ def _rule(count: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def marginal_log_likelihood(
-    density: Density, likelihood: Likelihood, draws: Draws, groups: np.ndarray
+    density: Density,
+    likelihood: Likelihood,
+    draws: Draws,
+    groups: np.ndarray,
+    without: np.ndarray | None = None,
 ) -> np.ndarray:
-    """An array (draws, groups) for the model's groups at the given positions."""
+    """An array (draws, groups) for the model's groups at the given positions, ``without`` some rows."""
     assert density.statement is not None
     labels = density.statement.recipe.groups
     assert labels is not None
     everyone, count = len(labels.categories), len(effect_names(density))
     place = np.full(everyone, -1)
     place[groups] = np.arange(len(groups))
-    total = likelihood.by_group(place[labels.codes], len(groups))
+    codes = place[labels.codes]
+    codes[[] if without is None else without] = -1
+    total = likelihood.by_group(codes, len(groups))
     to_effects = population_map(density)
     size = len(next(iter(draws.values())))
     common = {v.name: draws[v.name] for v in shared_by_groups(density) if v.name in draws}

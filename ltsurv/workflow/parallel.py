@@ -57,7 +57,7 @@ def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
         if bar is None and wanted and time.monotonic() - began > _PATIENCE:
             from tqdm import tqdm
 
-            bar = tqdm(desc=label, total=total, initial=done, leave=False)
+            bar = tqdm(desc=label, total=total, initial=done, leave=False, mininterval=1)
         if bar is not None:
             bar.update(done - bar.n)
 

@@ -143,7 +143,7 @@ def hard_cases():
 @pytest.mark.parametrize(("data", "formula"), hard_cases(), ids=["3 events", "empty level"])
 def test_skewed_posteriors_agree_with_a_long_nuts_run_in_the_tails(data, formula):
     model = lt.regression(data, formula, time="time", event="status")
-    long = lt.fit(model, method="nuts", draws=15_000, target_accept=0.95, random_seed=1).summary()
+    long = lt.fit(model, method="nuts", draws=15_000, target_accept=0.99, random_seed=1).summary()
     quick = lt.fit(model, random_seed=1).summary()
     for column, tolerance in (("mean", 0.1), ("eti95_lb", 0.3), ("eti95_ub", 0.3)):
         assert ((quick[column] - long[column]).abs() / long["sd"]).max() < tolerance

@@ -2,6 +2,7 @@ import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
+import arviz as az
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -9,6 +10,7 @@ import pytest
 from scipy import integrate, stats
 from scipy.special import gammaln, logsumexp
 
+import hierarchical as hi
 import ltsurv as lt
 from ltsurv.workflow import criteria
 from ltsurv.workflow.units import Units
@@ -81,6 +83,33 @@ def test_a_frailty_is_integrated_out_of_a_held_out_group():
         assert within.elpd_i[position] == pytest.approx(expected, abs=1e-3)
     with pytest.raises(ValueError, match="partial pooling"):
         lt.elpd(fit, "aic")
+
+
+def test_rows_that_sway_their_own_group_are_repaired_without_refits():
+    rng = np.random.default_rng(1)
+    data = pd.DataFrame({"g": np.arange(160) // 4, "t": np.arange(160) % 4})
+    data["y"] = (
+        rng.normal(0, 9, 40)[data.g] + rng.normal(0, 5, 40)[data.g] * data.t + rng.normal(size=160)
+    )
+    fit = lt.fit(hi.longitudinal(data, y="y", time="t", group="g", correlated=False), random_seed=1)
+    with pytest.warns(UserWarning, match="Pareto"):
+        flagged = az.loo(fit.idata, pointwise=True).pareto_k.values > 0.8
+    scores = lt.elpd(fit, max_refits=0)
+    # The Gaussian density of a row given the rest of its group, at each draw.
+    p = {name: values[::10, None] for name, values in fit.draws.items()}
+    for row in np.flatnonzero(flagged)[:5]:
+        t, y, own = np.arange(4), data.y[data.g == row // 4].values, row % 4
+        covariance = (
+            p["intercept_sd"] ** 2
+            + p["slope_sd"] ** 2 * np.outer(t, t).ravel()
+            + p["sigma"] ** 2 * np.eye(4).ravel()
+        )
+        precision = np.linalg.inv(covariance.reshape(-1, 4, 4))[:, own]
+        pull = (precision * (y - p["intercept_mean"] - p["slope_mean"] * t)).sum(axis=1)
+        log_p = stats.norm.logpdf(pull / precision[:, own], scale=precision[:, own] ** -0.5)
+        assert scores.elpd_i[row] == pytest.approx(-logsumexp(-log_p, b=1 / len(log_p)), abs=0.1)
+    assert flagged.any()
+    assert not scores.warning
 
 
 def test_aic_bic_and_dic_follow_their_formulas(conjugate):

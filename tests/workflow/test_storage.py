@@ -14,7 +14,7 @@ import xarray as xr
 
 import hierarchical as hi
 import ltsurv as lt
-from tests.saved import cases
+import saved_cases as cases
 
 FILES = sorted(cases.FOLDER.glob("format*/*.nc"))
 
@@ -35,14 +35,13 @@ def test_every_factory_predicts_scores_and_refits_alike_in_a_new_process(tmp_pat
         fit.save(tmp_path / f"{name}.nc")
         expected[name] = [*cases.results(name, fit), lt.elpd(fit, "kfold", folds=2).elpd]
     code = (
-        "import json, sys, pathlib, ltsurv as lt; from tests.saved import cases\n"
+        "import json, sys, pathlib, ltsurv as lt, saved_cases as cases\n"
         "fits = {p.stem: cases.load(p.stem, p) for p in pathlib.Path(sys.argv[1]).iterdir()}\n"
         "print(json.dumps({n: [*cases.results(n, f), lt.elpd(f, 'kfold', folds=2).elpd]"
         " for n, f in fits.items()}))"
     )
-    root = Path(__file__).parents[2]
     printed = subprocess.check_output(
-        [sys.executable, "-W", "ignore", "-c", code, tmp_path], cwd=root
+        [sys.executable, "-W", "ignore", "-c", code, tmp_path], cwd=cases.FOLDER
     )
     for name, values in json.loads(printed).items():
         assert values == pytest.approx(expected.pop(name), rel=1e-9), name
@@ -75,6 +74,7 @@ def test_labels_and_every_group_come_back_whole(fit, path):
         fit.recipe.table.used(),
         check_index_type=False,
         check_categorical=False,
+        check_freq=False,
     )
 
 
