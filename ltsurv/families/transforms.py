@@ -15,11 +15,10 @@ _NEGLIGIBLE = -40.0  # the log survival below which log1p(S) is S to the last bi
 
 def _log_log1p(log_s: Any) -> Any:
     """log(log(1 + S) / log 2), accurate relative to its size both as S -> 1 and as S -> 0."""
-    early = log_s > -1
     s = pt.exp(pt.maximum(log_s, _NEGLIGIBLE))
-    inner = pt.log1p(pt.switch(early, pt.expm1(log_s) / 2, s))
-    outer = pt.log1p(pt.switch(early, inner / _LOG_2, inner / s - 1))
-    return pt.switch(early, outer, outer + (log_s - _LOG_LOG_2))
+    # The logarithms cancel as S -> 1, where two terms of the series are good to 1e-11.
+    series = log_s * (1 / (2 * _LOG_2) + log_s * ((_LOG_2 - 1) / (8 * _LOG_2**2)))
+    return pt.switch(log_s > -2e-5, series, pt.log(pt.log1p(s) / s) + log_s - _LOG_LOG_2)
 
 
 def log_transform(base: Family, name: str | None = None) -> Family:

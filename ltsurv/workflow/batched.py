@@ -11,10 +11,13 @@ from . import graphs
 from .parallel import in_threads, slices
 from .program import Program
 
-BLOCK = 49_152
-"""Values in one block: 384 kB, so that the few arrays alive at once fit a level-2 cache."""
+BLOCK = 196_608
+"""Values in one block. Smaller ones make threads queue for the GIL, and larger ones leave the cache."""
+# Once glibc has freed a large array it keeps blocks on its heap. Until then it returns each to the
+# system, and the page faults double the cost of evaluation.
+np.empty(16 * BLOCK)
 _BLOCK_ROWS = 2048
-_TASK = 20 * BLOCK
+_TASK = 8 * BLOCK
 _DRAW, _ROW = 1, 2
 
 RowWise = tuple[Variable, Sequence[Variable]]
@@ -104,8 +107,9 @@ class Bound:
         width = max(1, *(array[0].size for array in draws))
         # Without terms, the outputs may hold arrays as long as the data.
         longest = self._widest or max((np.shape(v)[-1:] or (1,))[0] for v in [*self._fixed, 0])
-        size = max(1, min(BLOCK // max(longest, 1), 8 * BLOCK // width, 2048))
-        parts = slices(total, size)
+        size = max(1, min(BLOCK // max(longest, 1), 2 * BLOCK // width, 2048))
+        # Work that fills only one block is still worth sharing between two threads.
+        parts = slices(total, min(size, -(-total // 2)) if total * self.rows > BLOCK else size)
 
         def task(some: slice) -> None:
             for part in parts[some]:

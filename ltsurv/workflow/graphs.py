@@ -81,11 +81,16 @@ def _is_two(variable: Variable) -> bool:
     return isinstance(variable, Constant) and variable.data.size == 1 and variable.data.item() == 2
 
 
-def rebuild(outputs: Sequence[Variable], replacements: Mapping[Any, Any]) -> list[Any]:
+def rebuild(
+    outputs: Sequence[Variable],
+    replacements: Mapping[Any, Any],
+    substitute: Callable[[Any, list[Any]], Any] | None = None,
+) -> list[Any]:
     """Copy a graph onto new inputs, computing repeated expressions once.
 
     A parameter outside its range gives a log density of minus infinity, as in PyMC's samplers.
     This is one pass, where PyTensor's rewriter would take longer than a small model's whole fit.
+    ``substitute(op, inputs)`` may give another expression for a node's output.
     """
     copies: dict[Any, Any] = dict(replacements)
     seen: dict[Hashable, Any] = {}
@@ -100,6 +105,8 @@ def rebuild(outputs: Sequence[Variable], replacements: Mapping[Any, Any]) -> lis
         key = (node.op, *inputs)
         if key in seen:
             pass
+        elif substitute and (other := substitute(node.op, inputs)) is not None:
+            seen[key] = [other]
         elif isinstance(node.op, ViewOp):
             seen[key] = inputs
         elif isinstance(node.op, CheckParameterValue):

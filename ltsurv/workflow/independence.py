@@ -109,15 +109,40 @@ class Batch(NamedTuple):
         return float(np.exp(2 * log_mean_exp(self.log_ratio) - log_mean_exp(2 * self.log_ratio)))
 
     def refined(self, patches: int) -> Proposal:
-        """A proposal with its bulk refitted, and up to ``patches`` more parts for the tails."""
-        # Truncating the ratios keeps one lucky draw from collapsing the covariance.
-        ceiling = np.log(len(self.points)) / 2
-        log_weights = np.minimum(self.log_ratio - log_mean_exp(self.log_ratio), ceiling)
-        bulk, added = self._bulk(log_weights), self.proposal.parts[2:]
+        """A proposal with its bulk refitted, and ``patches`` more parts for the tails."""
+        return self.patched(self._bulk(self._log_weights), patches)
+
+    def patched(self, bulk: StudentT, patches: int) -> Proposal:
+        """A proposal around ``bulk``, with more parts where these draws show that it falls short."""
+        added = self.proposal.parts[2:]
         for _ in range(patches):
             ratio = self.log_density - Proposal.around(bulk, _GUARD, added).log_density(self.points)
-            added = [*added, self._patch(bulk, log_weights + 2 * ratio)]
+            added = [*added, self._patch(bulk, self._log_weights + 2 * ratio)]
         return Proposal.around(bulk, _GUARD, added)
+
+    @property
+    def _log_weights(self) -> np.ndarray:
+        # Truncating the ratios keeps one lucky draw from collapsing the covariance.
+        ceiling = np.log(len(self.points)) / 2
+        return np.minimum(self.log_ratio - log_mean_exp(self.log_ratio), ceiling)
+
+    def tilted(self) -> tuple[Proposal, float]:
+        """A near-Gaussian proposal corrected by regression, and the efficiency to expect of it.
+
+        Where the ratios are nearly constant, their slope and curvature along each axis are far
+        better determined than the weighted moments are.
+        """
+        bulk = self.proposal.parts[0]
+        z, size = bulk.standardise(self.points), len(bulk.centre)
+        typical = (z**2).sum(axis=1) < size + 5 * np.sqrt(2 * size)
+        typical &= np.isfinite(self.log_ratio)
+        design = np.column_stack([np.ones(len(z)), z, z**2 / 2])[typical]
+        fitted = np.linalg.solve(design.T @ design, design.T @ self.log_ratio[typical])
+        variance = 1 / np.clip(1 - fitted[1 + size :], 0.5, 2)
+        centre = bulk.centre + bulk.root @ (fitted[1 : 1 + size] * variance)
+        better = StudentT(centre, bulk.root * np.sqrt(variance), bulk.df)
+        left = (self.log_ratio[typical] - design @ fitted).var(ddof=len(fitted))
+        return Proposal.around(better, self.proposal.shares[1]), float(np.exp(-left))
 
     def _bulk(self, log_weights: np.ndarray) -> StudentT:
         """Move toward the weighted moments, as far as they stand out from noise."""
@@ -159,7 +184,9 @@ class Batch(NamedTuple):
         stretch = np.eye(len(offset)) + 0.5 * np.outer(offset, offset) / (
             1 + np.linalg.norm(offset)
         )
-        return StudentT(bulk.centre + 0.7 * bulk.root @ offset, bulk.root @ stretch, 6)
+        return StudentT(
+            bulk.centre + 0.7 * bulk.root @ offset, bulk.root @ stretch, max(6, len(offset))
+        )
 
 
 def _shrink(estimate: np.ndarray, noise: float) -> np.ndarray:
@@ -167,29 +194,42 @@ def _shrink(estimate: np.ndarray, noise: float) -> np.ndarray:
     return estimate * max(0.0, 1 - noise / max(float((estimate**2).sum()), 1e-300))
 
 
-def pilot(target: Target, mode: tuple[np.ndarray, np.ndarray], rng: np.random.Generator) -> Batch:
-    """Improve a proposal at the mode for as long as that pays, and return the last batch."""
+def pilot(
+    target: Target, mode: tuple[np.ndarray, np.ndarray], rng: np.random.Generator
+) -> tuple[Proposal, float]:
+    """Improve a proposal at the mode for as long as that pays. Also return its efficiency."""
     root = np.eye(target.size)
     root[: target.leading, : target.leading] = mode[1]
     small = target.rows < _SMALL
-    first = Proposal.around(StudentT(mode[0], root, 20 if small else 500), 0.3 if small else _GUARD)
+    first = Proposal.around(
+        StudentT(mode[0], root, 20 if small else 5000), 0.3 if small else _GUARD / 4
+    )
     batch = Batch.draw(target, first, max(2000 if small else 300, 10 * target.size), rng)
+    if not small and batch.efficiency > 0.3:
+        proposal, efficiency = batch.tilted()
+        if efficiency < 0.93:
+            # What is left is skew, in a few directions.
+            guarded = Proposal.around(proposal.parts[0], _GUARD)
+            batch = Batch.draw(target, guarded, max(600, 20 * target.size), rng)
+            proposal, efficiency = batch.patched(proposal.parts[0], 2), 0.9 * batch.efficiency
+        if efficiency > 0.5:
+            return proposal, efficiency
     for _ in range(4):
         if not 0 < batch.efficiency < 0.8:
             break
         before = batch.efficiency
         count = max(2000 if small else 1000, 60 * target.size)
-        batch = Batch.draw(target, batch.refined(2 * small), count, rng)
+        batch = Batch.draw(target, batch.refined(2), count, rng)
         settled = batch.efficiency > 0.6 or 0.3 < batch.efficiency < 1.1 * before
         if settled and pareto_k(batch.log_ratio) < 0.4:
             break
-    return batch
+    return batch.proposal, batch.efficiency
 
 
 def thinning_for(target: Target, efficiency: float) -> int:
     """The proposals to make for each kept draw: about the chain's autocorrelation time."""
     time = 2 / max(efficiency, 1e-3) - 1
-    return min(ceil(1.3 * time) if target.rows < _SMALL else round(0.8 * time), _MOST_THINNING)
+    return min(ceil(1.3 * time) if target.rows < _SMALL else round(time), _MOST_THINNING)
 
 
 def sample(

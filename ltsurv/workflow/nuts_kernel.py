@@ -21,7 +21,7 @@ from pytensor.graph import rewrite_graph
 from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.link.numba.dispatch.basic import numba_funcify_ensure_cache
 
-from . import graphs
+from . import graphs, simd
 from .density import Density
 from .program import Program
 from .target import Target
@@ -100,6 +100,7 @@ class Kernel:
         self._dtypes = [variable.dtype for variable in fixed]
         inputs = [variable.type() for variable in fixed]
         outputs = graphs.rebuild(outputs, dict(zip(fixed, inputs, strict=True)))
+        outputs = simd.vectorise(rewrite_graph(outputs, include=("canonicalize", "stabilize")))
         function = pytensor.function(
             [point, *inputs], outputs, mode="NUMBA", on_unused_input="ignore"
         )

@@ -34,11 +34,12 @@ def _log1mexp(x: np.ndarray) -> np.ndarray:
 
 
 def _switch(condition: np.ndarray, yes: np.ndarray, no: np.ndarray) -> np.ndarray:
-    # Most switches guard a range, and their condition is far smaller than their branches.
-    if condition.size < max(yes.size, no.size) and (condition.all() or not condition.any()):
-        shape = np.broadcast_shapes(condition.shape, yes.shape, no.shape)
-        return np.broadcast_to(yes if condition.all() else no, shape)
-    return np.where(condition, yes, no)
+    # Most switches guard a range that nothing leaves.
+    count = np.count_nonzero(condition)
+    if 0 < count < condition.size:
+        return np.where(condition, yes, no)
+    taken, shape = yes if count else no, np.broadcast(condition, yes, no).shape
+    return taken if taken.shape == shape else np.broadcast_to(taken, shape)
 
 
 def _matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -185,6 +186,7 @@ class Program:
         for slot, variable in self._shared:
             values[slot] = variable.get_value(borrow=True)
         with np.errstate(all="ignore"):
+            np.setbufsize(512)  # With a buffer longer than a row, NumPy copies broadcast operands.
             for function, reads, writes, reuse, spent in self._steps:
                 arguments = [values[slot] for slot in reads]
                 if reuse is not None:

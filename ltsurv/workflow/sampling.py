@@ -93,11 +93,11 @@ def _try_independence(target: Target, settings: Settings, rng: np.random.Generat
                 'parameters, and this posterior does not offer that. Use method="nuts".'
             )
         return None
-    batch = independence.pilot(target, target.mode, rng)
-    proposal, thin = batch.proposal, independence.thinning_for(target, batch.efficiency)
+    proposal, efficiency = independence.pilot(target, target.mode, rng)
+    thin = independence.thinning_for(target, efficiency)
     needed = min(1000, settings.chains * settings.draws / 4)
     for _ in range(3):
-        if not forced and batch.efficiency < _LEAST_EFFICIENCY:
+        if not forced and efficiency < _LEAST_EFFICIENCY:
             return None
         chains, batch = independence.sample(
             target, proposal, thin, settings.chains, settings.draws, rng
@@ -107,10 +107,8 @@ def _try_independence(target: Target, settings: Settings, rng: np.random.Generat
         mixed = found.r_hat < GOOD_R_HAT and min(found.ess_bulk, found.ess_tail) >= needed
         if mixed and chains.details["pareto_k"] < _GOOD_K:
             return result
-        proposal = batch.refined(patches=3)
-        thin = max(
-            thin + (not mixed), independence.thinning_for(target, max(batch.efficiency, 0.2))
-        )
+        proposal, efficiency = batch.refined(patches=3), batch.efficiency
+        thin = max(thin + (not mixed), independence.thinning_for(target, max(efficiency, 0.2)))
     return result if forced else None
 
 

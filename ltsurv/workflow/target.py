@@ -138,7 +138,7 @@ class Target:
         if not self.guided:
             jitter = np.random.default_rng(0).uniform(-2, 2, (_SEARCHES // 2, self.leading))
             starts = np.vstack([starts, starts + jitter, starts - jitter])
-        found = maximise(height, starts, np.diag(self.steps[: self.leading]), tolerance=0.01)
+        found = maximise(height, starts, np.diag(self.steps[: self.leading]), tolerance=0.2)
         best = int(np.argmax(np.nan_to_num(found.value, nan=-np.inf)))
         if not found.interior[best] or _has_rival(found, best):
             return None
