@@ -56,7 +56,7 @@ def _link_kernel() -> Any:
 def _link_system(system: System, rtol: float, unknown: tuple[bool, ...], n_columns: int) -> Linked:
     source, n_breaks = codegen.write_callbacks(system, n_columns)
     namespace: dict[str, Any] = dict(codegen.NAMESPACE)
-    exec(source, namespace)  # noqa: S102 (generated from numbers and indices; it holds no names)
+    exec(source, namespace)
     callbacks = [
         numba.cfunc(signature, **_options(namespace[name], source))(namespace[name])
         for name, signature in [

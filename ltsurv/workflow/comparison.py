@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from . import criteria, parallel
+from . import collector, criteria, parallel
 from .errors import check_choice
 from .fits import Fit
 from .summaries import as_coordinate
@@ -51,7 +51,8 @@ def require_comparable(fits: Mapping[str, Fit]) -> None:
 
 @cache
 def _result_class(criterion: str) -> Any:
-    from arviz_stats.utils import ELPDData, ELPDDataLOO, ELPDDataLOOKFold
+    with collector.paused():
+        from arviz_stats.utils import ELPDData, ELPDDataLOO, ELPDDataLOOKFold
 
     own = {"loo": ELPDDataLOO, "kfold": ELPDDataLOOKFold}
     # az.compare takes results of any one kind, which a subclass declares in a private attribute.

@@ -79,7 +79,6 @@ class Design:
     def _check_size(self, terms: formulas.Terms, table: Table) -> None:
         remedy = "Is one column an identifier? Leave it out, or model it as a group."
         for name, levels in self.levels.items():
-            limits.DESIGN_COLUMNS.check(len(levels), f'Column "{name}" would make', remedy)
             if len(levels) == 1:
                 raise DataError(
                     f'Column "{name}" is constant: every row holds {listing(levels)}. '

@@ -17,6 +17,7 @@ _HEAVY = 3.0  # degrees of freedom of the part that keeps the ratios bounded
 _GUARD, _PATCH = 0.04, 0.08  # its share of the proposals, and each patch's
 _NEEDIEST = 40
 _CANDIDATES = [(df, scale) for df in (4, 8, 20, 60, 500) for scale in (0.8, 0.9, 1, 1.1)]
+_FEW = 16  # dimensions in which heavy-tailed proposals still land near the bulk
 _BURN_IN = 20
 _MOST_THINNING = 30
 _SMALL = 3000  # rows below which a fit's fixed costs outweigh the evaluations
@@ -200,18 +201,18 @@ def pilot(
     """Improve a proposal at the mode for as long as that pays. Also return its efficiency."""
     root = np.eye(target.size)
     root[: target.leading, : target.leading] = mode[1]
-    small = target.rows < _SMALL
+    small, few = target.rows < _SMALL, target.size <= _FEW
     first = Proposal.around(
         StudentT(mode[0], root, 20 if small else 5000), 0.3 if small else _GUARD / 4
     )
     batch = Batch.draw(target, first, max(2000 if small else 300, 10 * target.size), rng)
     if not small and batch.efficiency > 0.3:
         proposal, efficiency = batch.tilted()
-        if efficiency < 0.93:
+        if efficiency < 0.9975**target.size:
             # What is left is skew, in a few directions.
-            guarded = Proposal.around(proposal.parts[0], _GUARD)
-            batch = Batch.draw(target, guarded, max(600, 20 * target.size), rng)
-            proposal, efficiency = batch.patched(proposal.parts[0], 2), 0.9 * batch.efficiency
+            wide = Proposal.around(proposal.parts[0], 0.5 if few else _GUARD)
+            batch = Batch.draw(target, wide, max(600, 20 * target.size), rng)
+            proposal, efficiency = batch.patched(proposal.parts[0], 2 + few), 0.9 * efficiency
         if efficiency > 0.5:
             return proposal, efficiency
     for _ in range(4):
@@ -229,7 +230,10 @@ def pilot(
 def thinning_for(target: Target, efficiency: float) -> int:
     """The proposals to make for each kept draw: about the chain's autocorrelation time."""
     time = 2 / max(efficiency, 1e-3) - 1
-    return min(ceil(1.3 * time) if target.rows < _SMALL else round(time), _MOST_THINNING)
+    if target.rows < _SMALL:
+        return min(ceil(1.3 * time), _MOST_THINNING)
+    # The worst of many parameters needs a margin to pass the checks.
+    return min(round(time * (0.8 if target.size <= _FEW else 1.1)), _MOST_THINNING)
 
 
 def sample(

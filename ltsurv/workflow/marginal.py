@@ -60,6 +60,8 @@ def marginal_log_likelihood(
     codes[[] if without is None else without] = -1
     total = likelihood.by_group(codes, len(groups))
     to_effects = population_map(density)
+    priors = (density.statement.priors.get(name) for name in effect_names(density))
+    all_alike = not any(np.ndim(v) for each in priors if each for v in each[0].parameters.values())
     size = len(next(iter(draws.values())))
     common = {v.name: draws[v.name] for v in shared_by_groups(density) if v.name in draws}
 
@@ -69,9 +71,14 @@ def marginal_log_likelihood(
         def height(points: np.ndarray) -> np.ndarray:
             repeated = {k: np.concatenate([v[part]] * len(points)) for k, v in common.items()}
             own = points.reshape(-1, len(groups), count).transpose(0, 2, 1)
-            standard = np.zeros((len(own), count, everyone))
-            standard[:, :, groups] = own
-            values = total(repeated | to_effects(repeated, standard)).reshape(points.shape[:2])
+            if all_alike:
+                # Groups that are not scored keep no rows, so any value will do for them.
+                effects = {
+                    k: v[:, np.maximum(place, 0)] for k, v in to_effects(repeated, own).items()
+                }
+            else:
+                effects = to_effects(repeated, own[:, :, np.maximum(place, 0)])
+            values = total(repeated | effects).reshape(points.shape[:2])
             return np.where(np.isnan(values), -np.inf, values) - (points**2).sum(axis=2) / 2
 
         return height

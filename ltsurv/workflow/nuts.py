@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from . import parallel
+from . import collector, parallel
 from .errors import SamplingError
 from .independence import Chains
 from .target import Target
@@ -24,14 +24,15 @@ def sample(
     rng: np.random.Generator,
 ) -> Chains:
     """Run NUTS from scattered points, given a centre and a root of the leading covariance."""
-    import nutpie
-
-    from .nuts_kernel import Kernel
-
     centre, root = geometry or (target.start, np.empty((0, 0)))
     offsets = [target.size if where is None else where.start for where in target.slices]
     order = tuple(np.argsort(offsets, kind="stable").tolist())
-    kernel = target.density.cached(("nuts", order), lambda: Kernel(target.density, order))
+    with collector.paused():
+        import nutpie
+
+        from .nuts_kernel import Kernel
+
+        kernel = target.density.cached(("nuts", order), lambda: Kernel(target.density, order))
 
     def start(seed: int) -> np.ndarray:
         return np.random.default_rng(seed).uniform(-1.5, 1.5, target.size)

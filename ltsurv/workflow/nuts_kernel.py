@@ -17,7 +17,9 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from nutpie.compile_pymc import CompiledPyMCModel, address_as_void_pointer
-from pytensor.graph import rewrite_graph
+from pytensor.compile.aliasing import add_supervisor_to_fgraph
+from pytensor.compile.mode import get_mode
+from pytensor.graph import FunctionGraph, rewrite_graph
 from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.link.numba.dispatch.basic import numba_funcify_ensure_cache
 
@@ -101,10 +103,11 @@ class Kernel:
         inputs = [variable.type() for variable in fixed]
         outputs = graphs.rebuild(outputs, dict(zip(fixed, inputs, strict=True)))
         outputs = simd.vectorise(rewrite_graph(outputs, include=("canonicalize", "stabilize")))
-        function = pytensor.function(
-            [point, *inputs], outputs, mode="NUMBA", on_unused_input="ignore"
-        )
-        self._callback = _compile(function.maker.fgraph, inputs)
+        graph = FunctionGraph([point, *inputs], outputs, clone=False)
+        # The supervisor keeps rewrites from overwriting the data.
+        add_supervisor_to_fgraph(graph, [pytensor.In(variable) for variable in graph.inputs])
+        get_mode("NUMBA").optimizer.rewrite(graph)
+        self._callback = _compile(graph, inputs)
         self._order = order
 
     def bind(

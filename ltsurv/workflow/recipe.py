@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from copy import copy
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -41,7 +42,11 @@ class Recipe(ABC):
 
     def __init__(self, data: Any, options: Mapping[str, Any]) -> None:
         self.table = Table(data, skip_empty=True)
-        self.options = dict(options)
+        # The caller may go on to change a dict of priors, which must not change a refit.
+        self.options = {
+            name: copy(value) if isinstance(value, dict | list | np.ndarray) else value
+            for name, value in options.items()
+        }
         self.weights = np.ones(len(self.table), dtype=np.int64)
         self.groups: pd.Categorical | None = None
         self.strata: np.ndarray | None = None

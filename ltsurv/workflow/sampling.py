@@ -96,6 +96,8 @@ def _try_independence(target: Target, settings: Settings, rng: np.random.Generat
     proposal, efficiency = independence.pilot(target, target.mode, rng)
     thin = independence.thinning_for(target, efficiency)
     needed = min(1000, settings.chains * settings.draws / 4)
+    # Short chains fail R-hat by chance even when their draws are independent. NUTS would too.
+    highest = 1 + (GOOD_R_HAT - 1) * max(1, 1000 / settings.draws)
     for _ in range(3):
         if not forced and efficiency < _LEAST_EFFICIENCY:
             return None
@@ -104,7 +106,7 @@ def _try_independence(target: Target, settings: Settings, rng: np.random.Generat
         )
         result = _checked("independence", target, chains, rng)
         found = result.diagnostics
-        mixed = found.r_hat < GOOD_R_HAT and min(found.ess_bulk, found.ess_tail) >= needed
+        mixed = found.r_hat < highest and min(found.ess_bulk, found.ess_tail) >= needed
         if mixed and chains.details["pareto_k"] < _GOOD_K:
             return result
         proposal, efficiency = batch.refined(patches=3), batch.efficiency
@@ -162,8 +164,8 @@ def fit(
     method : {"auto", "nuts", "independence"}
         "independence" is exact Metropolis-Hastings with Student-t proposals around the mode, and
         compiles nothing. "auto" keeps its result only if the Pareto k of its importance ratios is
-        under 0.5, R-hat is under 1.01, and the bulk and tail ESS reach 1,000 (or a quarter of the
-        draws, if that is less). Otherwise it runs NUTS.
+        under 0.5, R-hat is under 1.01, and the bulk and tail ESS reach 1,000 (the last two are eased
+        in proportion for fewer draws). Otherwise it runs NUTS.
     draws, chains : int
         The draws kept from each chain, and the number of chains.
     cores : int, optional

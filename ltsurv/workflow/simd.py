@@ -1,7 +1,7 @@
 """``exp`` and ``log`` without branches or library calls, so that LLVM vectorises loops over rows.
 
 Numba calls the C library once for each element, which is most of the cost of a gradient. These
-versions are accurate to two units in the last place, with the usual infinities and NaNs.
+versions are accurate to a few units in the last place, with the usual infinities and NaNs.
 """
 
 from collections.abc import Callable, Sequence

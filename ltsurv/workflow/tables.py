@@ -231,32 +231,32 @@ class Table:
 
     def groups(self, name: Any) -> pd.Categorical:
         """A column of group identifiers."""
-        labels = self.labels(name)
-        limits.GROUPS.check(
-            len(labels.categories), f'Column "{name}" has', "Is it an identifier of rows?"
-        )
-        return labels
+        count = self.column(name).nunique()
+        limits.GROUPS.check(count, f'Column "{name}" has', "Is it an identifier of rows?")
+        return self.labels(name)
 
     def covariate(self, name: Any, *, as_factor: bool) -> np.ndarray | pd.Categorical:
         """A column in a formula: numbers, or the labels of a factor."""
         column = self.column(name)
-        if as_factor or isinstance(column.dtype, pd.CategoricalDtype):
-            return self.labels(name, confirmed=True)
-        if self.is_numeric(name):
+        confirmed = as_factor or isinstance(column.dtype, pd.CategoricalDtype)
+        if not confirmed and self.is_numeric(name):
             return self.numbers(name)
-        self._refuse_dates(name, column)
-        labels = self.labels(name)
+        distinct = column.dropna().drop_duplicates()
+        confirm = f' If they are labels, write C({name}) or use .astype("category").'
+        if not confirmed:
+            self._refuse_dates(name, column)
+            digits = distinct.head(1000).astype(str).str.match(r"\s*[-+]?\d")
+            if len(distinct) > _MANY_LEVELS and digits.mean() > 0.5:
+                self._refuse_text(name, confirm)
+        remedy = "Is it an identifier? Leave it out, or model it as a group."
+        limits.DESIGN_COLUMNS.check(len(distinct), f'Column "{name}" would make', remedy)
+        labels = self.labels(name, confirmed=confirmed)
+        if confirmed:
+            return labels
         levels = pd.Series(labels.categories.astype(str), dtype=object).str.strip()
-        limits.DESIGN_COLUMNS.check(
-            len(levels) * (not levels.head(1000).str.match(r"[-+]?\d").mean() > 0.5),
-            f'Column "{name}" would make',
-            "Is it an identifier? Leave it out, or model it as a group.",
-        )
         placeholder = levels.str.casefold().isin(_PLACEHOLDERS).to_numpy()[labels.codes]
         numeric = np.array([bool(_NUMBER_LIKE.fullmatch(level)) for level in levels])[labels.codes]
-        with_units = len(levels) > _MANY_LEVELS and levels.str.match(r"[-+]?\d").mean() > 0.5
-        confirm = f' If they are labels, write C({name}) or use .astype("category").'
-        if with_units or (numeric.any() and numeric[~placeholder].mean() > 0.5):
+        if numeric.any() and numeric[~placeholder].mean() > 0.5:
             self._refuse_text(name, confirm)
         self.refuse(
             name,

@@ -137,6 +137,9 @@ def lifelines(family, rows):
         else:
             name = {"weibull": "Weibull", "lognormal": "LogNormal", "loglogistic": "LogLogistic"}
             fitter = getattr(lifelines, f"{name[family]}AFTFitter")()
+        if options:
+            # These two would go on to predict every row at every time, in 75 GB.
+            fitter.predict_median = lambda *_, **__: None
         fitter.fit(data, "time", "event", **options)
 
     fit(*inputs.survival(1000))

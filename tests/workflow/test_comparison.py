@@ -174,6 +174,10 @@ def test_a_model_without_data_has_evidence_one_and_an_improper_prior_has_none(co
     assert lt.log_evidence(lt.fit(model, random_seed=1)).value == pytest.approx(0, abs=0.03)
     with pytest.raises(ValueError, match="improper"):
         lt.log_evidence(conjugate[1])
+    with pm.Model() as flat:
+        pm.Normal("y", pm.Flat("mean"), observed=1.0)
+    with pytest.raises(ValueError, match="improper"):
+        lt.log_evidence(lt.fit(flat, random_seed=1))
 
 
 def test_the_evidence_of_a_regression_matches_quadrature(conjugate):

@@ -10,11 +10,11 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
+import saved_cases as cases
 import xarray as xr
 
 import hierarchical as hi
 import ltsurv as lt
-import saved_cases as cases
 
 FILES = sorted(cases.FOLDER.glob("format*/*.nc"))
 
