@@ -28,5 +28,5 @@ html_theme = "pydata_sphinx_theme"
 html_title = "ltsurv"
 html_show_sourcelink = False
 html_static_path = ["_static"]
-html_css_files = ["tables.css"]
+html_css_files = ["layout.css"]
 html_theme_options = {"header_links_before_dropdown": 6}

@@ -40,6 +40,7 @@ class Rates(OutcomeRecipe):
         self.pooling = "complete" if self.group_column is None else options["pooling"]
         self.count, self.exposure = self.table.counts(options["count"]), self._exposure(self.table)
         self.design = Design(options["formula"], self.table).require_intercept()
+        self.design.excluding(options["count"])
         if self.group_column is not None:
             self.groups = groups = self.table.groups(self.group_column)
             if self.pooling == "none":

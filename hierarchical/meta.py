@@ -55,6 +55,8 @@ class MetaAnalysis(OutcomeRecipe):
         self.events, self.patients = {}, {}
         for arm in ARMS:
             self.events[arm], self.patients[arm] = self._arm(arm)
+        if options["treated"][0] == options["control"][0]:
+            raise ValueError("treated= and control= name one column of events. Give each its own.")
         self.groups = self._studies()
         self.design = Design(options["moderators"], self.table).require_intercept()
         if self.design.names and self.pooling == "none":
@@ -200,7 +202,8 @@ class MetaAnalysis(OutcomeRecipe):
         } | moderators
 
     def reading(self) -> str:
-        return "Effects are log odds ratios, treated against control"
+        at = ", and effect_mean holds where the moderators are zero" if self.design.names else ""
+        return f"Effects are log odds ratios, treated against control{at}"
 
     def review(self, fit: Fit) -> list[str]:
         notes = []

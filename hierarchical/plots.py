@@ -269,5 +269,7 @@ def plot_trajectories(
         if ax is None:
             panel.xaxis.label.set_visible(panel.xaxis.get_tick_params().get("labelbottom", True))
             panel.yaxis.label.set_visible(panel.get_subplotspec().is_first_col())
+    if ax is None and groups is None and len(known) > len(chosen):
+        panels[0].figure.suptitle(f"The first {len(chosen)} of {len(known):,} groups")
     legend(panels[0])
     return panels[0] if len(panels) == 1 else panels

@@ -61,7 +61,7 @@ class Longitudinal(OutcomeRecipe):
         self.y, self.time = self._varying(options["y"]), self._varying(self.time_column)
         self.groups = self.table.groups(self.group_column)
         design = _BesideTime(options["formula"], self.table, self.time_column)
-        self.design = design.require_intercept()
+        self.design = design.require_intercept().excluding(options["y"])
         everyone = np.zeros(len(self.table), int)
         refuse_absorbed(design, everyone, self.time, "time, which has its own slope. Remove them.")
         if self.pooling == "none":

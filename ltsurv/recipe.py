@@ -56,6 +56,10 @@ class SurvivalRecipe(Recipe):
                 self.designs[name] = Design(
                     formula, table, self.weights, get("scores")
                 ).require_intercept()
+        time = self.options["time"]
+        bounds = time if isinstance(time, tuple | list) else [time]
+        for design in self.designs.values():
+            design.excluding(*bounds, get("event"))
         self.covariates = list({c: 0 for design in self.designs.values() for c in design.columns})
         if unused := [name for name in get("scores") or () if name not in self.covariates]:
             raise ValueError(f"scores= names {unused}, which no formula uses.")
@@ -233,6 +237,10 @@ class SurvivalRecipe(Recipe):
             "Model": f"{self.family.name} regression on {self.design.formula}",
             "Data": f"{size}: {', '.join(counts)}",
         }
+        if (event := self.options.get("event_value")) is not None:
+            others = self.table.used()[self.options["event"]][~self.times.failed].unique()
+            others = [f"{value:g}" if isinstance(value, float) else str(value) for value in others]
+            facts["Coding"] = f"event {event}; censored {', '.join(others[:8]) or 'none'}"
         for option in ("shape_formula", "cure", "frailty", "background_hazard"):
             if self.options.get(option) is not None:
                 facts[option.replace("_", " ").capitalize()] = str(self.options[option])

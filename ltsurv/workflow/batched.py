@@ -12,7 +12,7 @@ from .parallel import in_threads, slices
 from .program import Program
 
 BLOCK = 196_608
-"""Values in one block. Smaller ones make threads queue for the GIL, and larger ones leave the cache."""
+"""Values in one block. With fewer, threads queue for the GIL. More would leave the cache."""
 # Once glibc has freed a large array it keeps blocks on its heap. Until then it returns each to the
 # system, and the page faults double the cost of evaluation.
 np.empty(16 * BLOCK)

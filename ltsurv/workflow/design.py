@@ -76,6 +76,15 @@ class Design:
             )
         return self
 
+    def excluding(self, *outcomes: Any) -> "Design":
+        """Refuse a formula that would explain an outcome by itself."""
+        if found := [name for name in outcomes if name in self._columns]:
+            raise DataError(
+                f'Column "{found[0]}" is the outcome, so it cannot be a covariate. Remove it from '
+                f'the formula "{self.formula}".'
+            )
+        return self
+
     def _check_size(self, terms: formulas.Terms, table: Table) -> None:
         remedy = "Is one column an identifier? Leave it out, or model it as a group."
         for name, levels in self.levels.items():

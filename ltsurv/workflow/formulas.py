@@ -50,6 +50,7 @@ def parse(text: str) -> Terms:
     powers = re.findall(r"\)\s*(?:\*\*|\^)\s*(\d+)", bare)
     if any(int(power) > 4 for power in powers) or re.search(r"(\*[^*+]+){10}", bare):
         raise ValueError(f'The formula "{text}" has interactions of too high an order.')
+    _refuse_slips(text, bare)
     try:
         formula = Formula(text.strip().removeprefix("~"))
     except (FormulaicError, SyntaxError) as error:
@@ -73,6 +74,27 @@ def parse(text: str) -> Terms:
     return terms
 
 
+def _refuse_slips(text: str, bare: str) -> None:
+    """Refuse habits from R and from algebra that formulaic would misread, or answer obscurely."""
+    outside, before = re.sub(r"\{.*?\}", "x", bare), ""
+    # Each call, with whatever is nested in it, becomes a plain name.
+    while outside != before:
+        before = outside
+        outside = re.sub(r"([\w.]+\([^()]*)\([^()]*\)", r"\1x", outside)
+        outside = re.sub(r"[\w.]+\([^()]*\)", "x", outside)
+    if re.search(r"\w\s*(\^|\*\*)", outside) or bare.count("^") > outside.count("^"):
+        remedy = "Write a power as I(age**2). Outside I(), it means interactions."
+    elif "|" in outside:
+        remedy = "Name the column of groups in frailty= or group=."
+    elif re.search(r"(?<![\w.])(as\.)?factor\(", bare):
+        remedy = "Mark a factor with C(), as in C(sex)."
+    elif re.search(r"(?<![\w.])\.(?![\w.])", outside):
+        remedy = 'List the covariates by name in place of ".".'
+    else:
+        return
+    raise ValueError(f'Cannot use the formula "{text}". {remedy}')
+
+
 class _Checker:
     """Walks one Python expression, exactly as formulaic will evaluate it."""
 
@@ -91,7 +113,7 @@ class _Checker:
         raise ValueError(
             f'"{ast.unparse(node)}" in the formula term "{self.expression}" is not allowed. A term '
             f"holds columns, numbers, arithmetic and {listing(sorted(_FUNCTIONS), 40)}. "
-            "Compute anything else as a column first."
+            "Put a name with dots or spaces in `backticks`, and compute anything else as a column."
         )
 
     def visit(self, node: ast.AST, *, factor: bool = False, compared: bool = False) -> None:

@@ -10,6 +10,7 @@ from pytensor.graph.traversal import ancestors
 
 from .batched import Batched
 from .density import Density, Draws
+from .errors import DataError
 from .fits import Fit
 from .predictive import check_size
 from .tables import Table
@@ -64,6 +65,11 @@ def effects_for(
     A label that the fit has not seen gets one fresh draw from the population for each draw.
     """
     assert fit.recipe.groups is not None
+    if column not in table:
+        raise DataError(
+            f'The table has no column "{column}". Add it, with a fitted group\'s label, or any '
+            'other, such as "new", for a new group from the population.'
+        )
     labels = table.labels(column, confirmed=True)
     seen = fit.recipe.groups.categories
     known = pd.Index(seen, dtype=object, tupleize_cols=False)

@@ -114,7 +114,7 @@ class Batch(NamedTuple):
         return self.patched(self._bulk(self._log_weights), patches)
 
     def patched(self, bulk: StudentT, patches: int) -> Proposal:
-        """A proposal around ``bulk``, with more parts where these draws show that it falls short."""
+        """A proposal around ``bulk``, with more parts where these draws show it to fall short."""
         added = self.proposal.parts[2:]
         for _ in range(patches):
             ratio = self.log_density - Proposal.around(bulk, _GUARD, added).log_density(self.points)

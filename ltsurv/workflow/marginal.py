@@ -49,7 +49,7 @@ def marginal_log_likelihood(
     groups: np.ndarray,
     without: np.ndarray | None = None,
 ) -> np.ndarray:
-    """An array (draws, groups) for the model's groups at the given positions, ``without`` some rows."""
+    """An array (draws, groups) for the groups at the given positions, ``without`` some rows."""
     assert density.statement is not None
     labels = density.statement.recipe.groups
     assert labels is not None

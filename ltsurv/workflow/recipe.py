@@ -43,7 +43,7 @@ class Recipe(ABC):
     def __init__(self, data: Any, options: Mapping[str, Any]) -> None:
         self.table = Table(data, skip_empty=True)
         # The caller may go on to change a dict of priors, which must not change a refit.
-        self.options = {
+        self.options: dict[str, Any] = {
             name: copy(value) if isinstance(value, dict | list | np.ndarray) else value
             for name, value in options.items()
         }

@@ -164,8 +164,8 @@ def fit(
     method : {"auto", "nuts", "independence"}
         "independence" is exact Metropolis-Hastings with Student-t proposals around the mode, and
         compiles nothing. "auto" keeps its result only if the Pareto k of its importance ratios is
-        under 0.5, R-hat is under 1.01, and the bulk and tail ESS reach 1,000 (the last two are eased
-        in proportion for fewer draws). Otherwise it runs NUTS.
+        under 0.5, R-hat is under 1.01, and the bulk and tail ESS reach 1,000 (the last two are
+        eased in proportion for fewer draws). Otherwise it runs NUTS.
     draws, chains : int
         The draws kept from each chain, and the number of chains.
     cores : int, optional

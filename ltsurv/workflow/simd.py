@@ -39,7 +39,7 @@ def _horner(x: float, coefficients: tuple[float, ...]) -> float:
 
 
 @_inlined
-def _exp_parts(x: float) -> tuple[float, float, int]:
+def _exp_parts(x: float) -> tuple[float, float, Any]:
     """exp(x), and p and k such that it is (1 + p) 2^k."""
     x = -746.0 if x < -746.0 else x
     x = 710.0 if x > 710.0 else x

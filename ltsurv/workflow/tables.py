@@ -51,7 +51,7 @@ class Table:
         if hasattr(data, "to_pandas"):
             data = data.to_pandas()
         elif isinstance(data, Mapping):
-            data = pd.DataFrame(data)
+            data = pd.DataFrame(data if any(map(np.ndim, data.values())) else [data])
         if not isinstance(data, pd.DataFrame):
             raise TypeError(
                 f"Expected a data frame, not {type(data).__name__}. Read a file with "

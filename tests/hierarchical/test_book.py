@@ -56,7 +56,8 @@ def test_default_fits_converge_without_divergences(model, pooling, seed):
 
 
 def test_a_new_trials_effect_is_probably_negative(trials):
-    effect = hi.new_group(trials["partial"], random_seed=1)["effect"]
+    longer = hi.fit(trials["partial"].model, draws=10_000, random_seed=1)
+    effect = hi.new_group(longer, random_seed=1)["effect"]
     assert moments(effect) == pytest.approx((-0.249, 0.171), abs=0.012)
     assert float((effect < 0).mean()) == pytest.approx(0.93, abs=0.015)
 

@@ -22,7 +22,7 @@ def test_vectorised_functions_equal_numpy_over_every_range():
     ]
     v = pt.dvector()
     function = pytensor.function([v], simd.vectorise([ours(v) for ours, _ in pairs]), mode="NUMBA")
-    assert "simd_log1p" in pytensor.dprint(function, file="str")
+    assert "Vectorised" in pytensor.dprint(function, file="str")
     with np.errstate(all="ignore"):
         for got, (_, theirs) in zip(function(x), pairs, strict=True):
             np.testing.assert_allclose(got, theirs(x), rtol=1e-15, atol=1e-307)

@@ -164,6 +164,35 @@ def test_a_formula_may_call_only_the_listed_functions(formula):
         build(CLEAN, formula)
 
 
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("karno + karno^2", r"I\(age\*\*2\)"),
+        ("karno + log(karno)**2", r"I\(age\*\*2\)"),
+        ("I(karno^2)", r"I\(age\*\*2\)"),
+        ("karno + (1 | celltype)", "frailty="),
+        ("factor(karno)", r"C\(\)"),
+        (".", "by name"),
+        ("log(ph.karno)", "backticks"),
+        ("karno + log(time)", '"time" is the outcome'),
+    ],
+)
+def test_a_formula_that_would_be_misread_is_refused_with_the_remedy(formula, message):
+    with pytest.raises(ValueError, match=message):
+        build(CLEAN, formula)
+
+
+def test_powers_and_interactions_written_properly_are_kept():
+    names = build(CLEAN, "(karno + celltype)^2 + I((karno - 0.5)**2)").coords["coef"]
+    assert len(names) == 1 + 1 + 3 + 3 + 1
+
+
+def test_the_printed_fit_says_which_codes_were_censoring_and_one_row_may_be_a_dict():
+    fit = lt.fit(build(with_values("status", {5: 9}), event_value=1), random_seed=1)
+    assert "event 1; censored 9, 0" in repr(fit)
+    assert lt.survival(fit, {"karno": 50, "celltype": "large"}, times=[1]).sizes["row"] == 1
+
+
 def test_the_callers_table_is_neither_changed_nor_followed(expected):
     data = CLEAN.copy()
     model = build(data)
