@@ -59,7 +59,9 @@ def _screened(
     large = units.codes is None and len(observed) * fit.size > _LARGE
     draws = spread(fit.draws, _SCREEN) if large else fit.draws
     found = _statistics(fit, units, statistic, draws, observed)
-    again = ~(found[1] < _STEADY) | (found[-1] > 0.6 if extra else False)
+    # The score's standard error grows with the rows, and so does the noise that is negligible.
+    steady = _STEADY * np.clip(len(observed) / 5000, 1, 20)
+    again = ~(found[1] < steady) | (found[-1] > 0.6 if extra else False)
     if draws is not fit.draws and again.any():
         found[:, again] = _statistics(fit, units, statistic, fit.draws, observed[again])
     return found
