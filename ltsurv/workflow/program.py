@@ -82,7 +82,7 @@ def _elementwise(node: Apply) -> Callable[..., Any] | None:
 
 
 def _any_op(node: Apply) -> Callable[..., Any]:
-    """Run an Op by its own implementation. Those with inner graphs hold state, hence the lock."""
+    """Run an Op by its own implementation. The lock guards state, such as a Blockwise's cells."""
     op, lock = node.op, threading.Lock()
     if isinstance(getattr(op, "core_op", getattr(op, "scalar_op", op)), HasInnerGraph):
         free = [variable.type() for variable in node.inputs]
@@ -100,7 +100,8 @@ def _any_op(node: Apply) -> Callable[..., Any]:
 
         def run(values: Sequence[Any]) -> list[Any]:
             storage: list[list[Any]] = [[None] for _ in node.outputs]
-            op.perform(node, list(values), storage)
+            with lock:
+                op.perform(node, list(values), storage)
             return [cell[0] for cell in storage]
 
     return (lambda *values: run(values)[0]) if len(node.outputs) == 1 else lambda *v: run(v)

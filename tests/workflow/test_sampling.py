@@ -12,7 +12,7 @@ import pytest
 from scipy import stats
 
 import ltsurv as lt
-from ltsurv.workflow import diagnostics, psis
+from ltsurv.workflow import diagnostics, parallel, psis
 from ltsurv.workflow.batched import Batched
 
 
@@ -180,3 +180,17 @@ def test_batched_evaluation_equals_pytensor_across_blocks():
     expected = np.array([one(b, e, *data) for b, e in zip(*draws, strict=True)])
     np.testing.assert_allclose(bound.pointwise(draws, [np.arange(5000)], 5000), expected)
     np.testing.assert_allclose(bound.total(draws, [np.ones(5000)]), expected.sum(axis=1))
+
+
+def test_an_op_that_loops_over_draws_is_right_on_many_threads():
+    matrix = pt.dmatrix()
+    roots = np.tril(np.random.default_rng(1).uniform(1, 2, (40_000, 2, 2)))
+    bound = Batched([matrix], [], [pt.linalg.cholesky(matrix)]).bind([])
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with parallel.settings(4):
+            (found,) = bound.outputs([roots @ roots.transpose(0, 2, 1)])
+    finally:
+        sys.setswitchinterval(interval)
+    np.testing.assert_allclose(found, roots)
