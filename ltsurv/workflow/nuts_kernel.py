@@ -2,8 +2,7 @@
 
 ``nutpie.compile_pymc_model`` fixes the parameters' shapes and recompiles its wrappers in each
 process. This callback reads shapes and data from a table of addresses, so it serves every data set
-of a structure, and Numba keeps it on disk. The module holds every use of nutpie's and PyTensor's
-internals for compiling.
+of a structure, and Numba keeps it on disk. The module holds every use of nutpie's internals.
 """
 
 import hashlib
