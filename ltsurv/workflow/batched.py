@@ -40,6 +40,8 @@ class Batched:
         Expressions that are evaluated whole.
     terms : list
         Row-wise expressions, which are evaluated in blocks of rows.
+    single : bool
+        Compute what costs draws times rows in single precision, which is about twice as fast.
     """
 
     def __init__(
@@ -48,13 +50,15 @@ class Batched:
         data: Sequence[Any],
         outputs: Sequence[Variable] = (),
         terms: Sequence[RowWise] = (),
+        *,
+        single: bool = False,
     ) -> None:
-        single = [parameter.type() for parameter in parameters]
+        one = [parameter.type() for parameter in parameters]
         many = [pt.tensor(dtype=p.dtype, shape=(None, *p.type.shape)) for p in parameters]
         inputs = [variable.type() for variable in data]
-        fresh = dict(zip([*parameters, *data], [*single, *inputs], strict=True))
+        fresh = dict(zip([*parameters, *data], [*one, *inputs], strict=True))
         copies = graphs.rebuild([*outputs, *(term for term, _ in terms)], fresh)
-        wide = vectorize_graph(copies, dict(zip(single, many, strict=True)))
+        wide = vectorize_graph(copies, dict(zip(one, many, strict=True)))
         wide = [w if w.ndim > c.ndim else w[None] for w, c in zip(wide, copies, strict=True)]
         self._count = len(outputs)
         self._row_inputs = [[data.index(v) for v in by_row] for _, by_row in terms]
@@ -70,7 +74,7 @@ class Batched:
             of_draws = [v for v in taken if level[v] != _ROW]
             per_draw |= dict.fromkeys(of_draws)
             places = [self._count + list(per_draw).index(v) for v in of_draws]
-            inner = Program([*of_draws, *of_rows], [term])
+            inner = Program([*of_draws, *of_rows], [term], single=single)
             self._stages.append((Program(inputs, of_rows), places, inner))
 
         ends = [*wide[: self._count], *per_draw]
@@ -88,7 +92,7 @@ class Batched:
             for block in slices(count, _BLOCK_ROWS) if count else []:
                 values = [chosen[i][block] if i in chosen else v for i, v in enumerate(data)]
                 prepare, places, inner = self._stages[term]
-                blocks.append((term, block, prepare(*values), places, inner))
+                blocks.append((term, block, inner.cast(prepare(*values)), places, inner))
         return Bound(self._per_draw, self._fixed(*data), self._count, blocks)
 
 
@@ -121,7 +125,7 @@ class Bound:
 
     def _terms(self, per_draw: list[np.ndarray]) -> Iterator[tuple[int, slice, np.ndarray]]:
         for term, block, of_rows, places, inner in self._blocks:
-            yield term, block, inner(*(per_draw[place] for place in places), *of_rows)[0]
+            yield term, block, inner(*inner.cast(per_draw[place] for place in places), *of_rows)[0]
 
     def outputs(self, draws: Sequence[np.ndarray]) -> list[np.ndarray]:
         """The whole expressions."""
@@ -141,7 +145,9 @@ class Bound:
 
         def use(part: slice, values: list[np.ndarray], terms: Any) -> None:
             with np.errstate(all="ignore"):
-                result[part] = sum(values) + sum(v @ weights[t][block] for t, block, v in terms)
+                result[part] = sum(values)
+                for term, block, of_term in terms:
+                    result[part] += of_term @ weights[term][block]
 
         self._run(draws, use, "Sampling")
         return result

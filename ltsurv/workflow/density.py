@@ -87,7 +87,7 @@ class Density:
                     data[i] = data[i][first]
         return data, weights
 
-    def posterior(self, *, prior: bool = True) -> Bound:
+    def posterior(self, *, prior: bool = True, single: bool = False) -> Bound:
         """The log posterior of unconstrained values, to be summed with the `distinct` weights."""
 
         def build() -> Batched:
@@ -95,9 +95,9 @@ class Density:
             if not prior:
                 stated = [] if self.terms else self.model.observed_RVs
                 rest = self.model.logp(vars=stated) if stated else pt.constant(0.0)
-            return Batched(self.values, self.inputs, [rest], terms)
+            return Batched(self.values, self.inputs, [rest], terms, single=single)
 
-        return self.cached(("posterior", prior), build).bind(self.distinct[0])
+        return self.cached(("posterior", prior, single), build).bind(self.distinct[0])
 
     def constrain(self, values: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
         """The free variables and Deterministics, from draws of the unconstrained values."""

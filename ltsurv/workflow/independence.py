@@ -18,6 +18,9 @@ _GUARD, _PATCH = 0.04, 0.08  # its share of the proposals, and each patch's
 _NEEDIEST = 40
 _CANDIDATES = [(df, scale) for df in (4, 8, 20, 60, 500) for scale in (0.8, 0.9, 1, 1.1)]
 _FEW = 16  # dimensions in which heavy-tailed proposals still land near the bulk
+_MOST_SKEW = 0.15  # in SDs; the short side then ends more than six of them from the centre
+# The SD of rounding errors in the log density. A pilot would mistake more of it for skew.
+_PILOT_NOISE, _CHAIN_NOISE = 0.02, 0.25
 _BURN_IN = 20
 _MOST_THINNING = 30
 _SMALL = 3000  # rows below which a fit's fixed costs outweigh the evaluations
@@ -33,16 +36,21 @@ class Chains(NamedTuple):
 
 
 class StudentT(NamedTuple):
-    """A multivariate Student-t distribution."""
+    """A multivariate Student-t distribution, which may be skewed along each axis.
+
+    With a ``skew`` g, a deviation x from the centre becomes (exp(g x) - 1) / g.
+    """
 
     centre: np.ndarray
     root: np.ndarray
     df: float
+    skew: np.ndarray | None = None
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Points, as rows."""
         radius = np.sqrt(self.df / rng.chisquare(self.df, (count, 1)))
-        return self.centre + (rng.standard_normal((count, len(self.centre))) * radius) @ self.root.T
+        x = (rng.standard_normal((count, len(self.centre))) * radius) @ self.root.T
+        return self.centre + (x if self.skew is None else np.expm1(self.skew * x) / self.skew)
 
     def standardise(self, points: np.ndarray) -> np.ndarray:
         """Points in the coordinates where this has centre 0 and root 1."""
@@ -50,6 +58,11 @@ class StudentT(NamedTuple):
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
         """The log density of each point."""
+        if self.skew is not None:
+            # Beyond the end of the short side, this leaves a density that underflows to zero.
+            stretch = np.log1p(np.maximum(self.skew * (points - self.centre), 1e-15 - 1))
+            plain = self._replace(skew=None).log_density(self.centre + stretch / self.skew)
+            return plain - stretch.sum(axis=1)
         standard = self.standardise(points)
         distance = np.einsum("ij,ij->i", standard, standard)
         return _log_t(distance, len(self.centre), self.df) - np.linalg.slogdet(self.root)[1]
@@ -95,11 +108,16 @@ class Batch(NamedTuple):
 
     @classmethod
     def draw(
-        cls, target: Target, proposal: Proposal, count: int, rng: np.random.Generator
+        cls,
+        target: Target,
+        proposal: Proposal,
+        count: int,
+        rng: np.random.Generator,
+        noise: float = _PILOT_NOISE,
     ) -> "Batch":
-        """Draw and evaluate ``count`` proposals."""
+        """Draw and evaluate ``count`` proposals, with at most this much rounding ``noise``."""
         points = proposal.draw(count, rng)
-        density = target(points)
+        density = target.of_sample(points, noise)
         return cls(proposal, points, density, density - proposal.log_density(points))
 
     @property
@@ -130,20 +148,28 @@ class Batch(NamedTuple):
     def tilted(self) -> tuple[Proposal, float]:
         """A near-Gaussian proposal corrected by regression, and the efficiency to expect of it.
 
-        Where the ratios are nearly constant, their slope and curvature along each axis are far
-        better determined than the weighted moments are.
+        Where the ratios are nearly constant, their slope, curvature and skew along each axis are
+        far better determined than the weighted moments are.
         """
         bulk = self.proposal.parts[0]
-        z, size = bulk.standardise(self.points), len(bulk.centre)
-        typical = (z**2).sum(axis=1) < size + 5 * np.sqrt(2 * size)
-        typical &= np.isfinite(self.log_ratio)
-        design = np.column_stack([np.ones(len(z)), z, z**2 / 2])[typical]
-        fitted = np.linalg.solve(design.T @ design, design.T @ self.log_ratio[typical])
-        variance = 1 / np.clip(1 - fitted[1 + size :], 0.5, 2)
-        centre = bulk.centre + bulk.root @ (fitted[1 : 1 + size] * variance)
-        better = StudentT(centre, bulk.root * np.sqrt(variance), bulk.df)
-        left = (self.log_ratio[typical] - design @ fitted).var(ddof=len(fitted))
-        return Proposal.around(better, self.proposal.shares[1]), float(np.exp(-left))
+        size, sd = len(bulk.centre), np.linalg.norm(bulk.root, axis=1)
+        typical = (bulk.standardise(self.points) ** 2).sum(axis=1) < size + 5 * np.sqrt(2 * size)
+        typical &= np.isfinite(self.log_ratio) & (abs(self.points - bulk.centre) < 4 * sd).all(1)
+        points, density, skew = self.points[typical], self.log_density[typical], np.zeros(size)
+        for _ in range(2):
+            x, z = points - bulk.centre, bulk.standardise(points)
+            # The columns are the derivatives of the bulk's log density in what is being fitted.
+            leaning = (x**2 / 2 * (z @ np.linalg.inv(bulk.root)) - x) / sd
+            design = np.column_stack([np.ones(len(z)), z, z**2 / 2, leaning])
+            ratio = density - bulk.log_density(points)
+            fitted = np.linalg.solve(design.T @ design, design.T @ ratio)
+            slope, curvature, more = fitted[1:].reshape(3, size)
+            variance = 1 / np.clip(1 - curvature, 0.5, 2)
+            skew = np.clip(skew + more, -_MOST_SKEW, _MOST_SKEW)
+            centre = bulk.centre + bulk.root @ (slope * variance)
+            bulk = StudentT(centre, bulk.root * np.sqrt(variance), bulk.df, skew / sd)
+        left = (ratio - design @ fitted).var(ddof=len(fitted))
+        return Proposal.around(bulk, self.proposal.shares[1]), float(np.exp(-left))
 
     def _bulk(self, log_weights: np.ndarray) -> StudentT:
         """Move toward the weighted moments, as far as they stand out from noise."""
@@ -209,7 +235,7 @@ def pilot(
     if not small and batch.efficiency > 0.3:
         proposal, efficiency = batch.tilted()
         if efficiency < 0.9975**target.size:
-            # What is left is skew, in a few directions.
+            # What is left is skew in a few directions that are not axes.
             wide = Proposal.around(proposal.parts[0], 0.5 if few else _GUARD)
             batch = Batch.draw(target, wide, max(600, 20 * target.size), rng)
             proposal, efficiency = batch.patched(proposal.parts[0], 2 + few), 0.9 * efficiency
@@ -241,7 +267,7 @@ def sample(
 ) -> tuple[Chains, Batch]:
     """Run the chains, keeping every ``thin``-th state."""
     steps = (_BURN_IN + draws) * thin
-    batch = Batch.draw(target, proposal, chains * steps, rng)
+    batch = Batch.draw(target, proposal, chains * steps, rng, _CHAIN_NOISE)
     ratios = batch.log_ratio.tolist()
     # Proposal i replaces the current state if its threshold is above the current state's ratio.
     thresholds = (batch.log_ratio + rng.exponential(size=len(ratios))).tolist()

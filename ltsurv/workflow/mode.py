@@ -60,7 +60,9 @@ def maximise(
     value, remaining = np.full(problems, -np.inf), np.full(problems, np.inf)
     interior, stalls = np.zeros(problems, bool), np.zeros(problems, int)
     for step in range(steps):
-        full = size <= _CHEAP or step % 3 == 0 or bool((remaining < 3).any())
+        # Far from the mode the diagonal serves as well, at a cost that is linear in the size.
+        near = bool((remaining < max(3, 10 * tolerance)).any())
+        full = size <= _CHEAP or near or (step > 3 and step % 2 == 0)
         with np.errstate(all="ignore"):
             value, gradient, curvature = _derivatives(function, point, root, full)
         usable = np.isfinite(curvature).all(axis=(1, 2)) & (np.abs(curvature).max((1, 2)) < 1e12)

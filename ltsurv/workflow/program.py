@@ -5,9 +5,10 @@ On blocks of tens of thousands of values NumPy's SIMD ufuncs outrun Numba's scal
 over each element of Ops that have no ufunc.
 """
 
+import math
 import threading
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -30,7 +31,7 @@ def _softplus(x: np.ndarray) -> np.ndarray:
 
 
 def _log1mexp(x: np.ndarray) -> np.ndarray:
-    return np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
+    return np.where(x < -math.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
 
 
 def _switch(condition: np.ndarray, yes: np.ndarray, no: np.ndarray) -> np.ndarray:
@@ -64,7 +65,7 @@ _SCALAR: dict[type, Callable[..., Any]] = {
 }
 
 
-def _elementwise(node: Apply) -> Callable[..., Any] | None:
+def _elementwise(node: Apply, single: bool) -> Callable[..., Any] | None:
     scalar, dtype = node.op.scalar_op, node.outputs[0].type.dtype
     function = _SCALAR.get(type(scalar)) or getattr(scalar, "on_arrays", None)
     if function is None and getattr(scalar, "nfunc_spec", None):
@@ -76,6 +77,7 @@ def _elementwise(node: Apply) -> Callable[..., Any] | None:
     kinds = {variable.type.dtype for variable in node.inputs}
     if dtype == "bool" or kinds == {dtype}:
         return function
+    dtype = "float32" if single and dtype == "float64" else dtype
     if isinstance(function, np.ufunc) and dtype.startswith("float"):
         return partial(function, dtype=dtype)
     return lambda *values: np.asarray(function(*values), dtype=dtype)
@@ -107,14 +109,14 @@ def _any_op(node: Apply) -> Callable[..., Any]:
     return (lambda *values: run(values)[0]) if len(node.outputs) == 1 else lambda *v: run(v)
 
 
-def _implement(node: Apply) -> Callable[..., Any]:
+def _implement(node: Apply, single: bool) -> Callable[..., Any]:
     op = node.op
     if isinstance(op, RNGConsumerOp):
         raise ValueError(
             f"The model draws from {op} outside its variables, as a Deterministic of a .dist() "
             "does. Make that a variable of the model."
         )
-    if isinstance(op, Elemwise) and (function := _elementwise(node)):
+    if isinstance(op, Elemwise) and (function := _elementwise(node, single)):
         return function
     if isinstance(op, DimShuffle):
         order = [*op.shuffle, *op.drop]
@@ -136,20 +138,25 @@ class Program:
     """A graph as a list of NumPy calls. It holds no state, so threads can share it.
 
     An Op can offer a fast path: a scalar Op as ``on_arrays``, and any other as ``batched``, which
-    takes inputs that have one more leading axis.
+    takes inputs that have one more leading axis. A ``single`` program takes inputs from `cast`, and
+    stays in single precision wherever its Ops allow.
     """
 
-    def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
+    def __init__(
+        self, inputs: Sequence[Variable], outputs: Sequence[Variable], *, single: bool = False
+    ) -> None:
         nodes = list(toposort(outputs, blockers=inputs))
         slots = {variable: slot for slot, variable in enumerate(inputs)}
-        self._arity = len(inputs)
+        self._arity, self._single = len(inputs), single
         self._initial: list[Any] = [None] * len(inputs)
         self._shared: list[tuple[int, Any]] = []
 
         def slot(variable: Variable) -> int:
             if variable not in slots:
                 slots[variable] = len(self._initial)
-                self._initial.append(variable.data if isinstance(variable, Constant) else None)
+                self._initial += self.cast(
+                    [variable.data if isinstance(variable, Constant) else None]
+                )
                 if isinstance(variable, SharedVariable):
                     self._shared.append((slots[variable], variable))
                 elif variable.owner is None and not isinstance(variable, Constant):
@@ -160,7 +167,7 @@ class Program:
         writable: set[Variable] = set()
         self._steps = []
         for node in nodes:
-            function = _implement(node)
+            function = _implement(node, single)
             uses.subtract(node.inputs)
             spent = [v for v in dict.fromkeys(node.inputs) if not uses[v]]
             reuse = None
@@ -180,6 +187,13 @@ class Program:
             reads, writes = list(map(slot, node.inputs)), list(map(slot, node.outputs))
             self._steps.append((function, reads, writes, reuse, list(map(slot, spent))))
         self._outputs = list(map(slot, outputs))
+
+    def cast(self, values: Iterable[Any]) -> list[Any]:
+        """Values with their floating-point arrays in the program's precision."""
+        if not self._single:
+            return list(values)
+        with np.errstate(over="ignore"):
+            return [v.astype("f4") if getattr(v, "dtype", None) == "f8" else v for v in values]
 
     def __call__(self, *inputs: Any) -> list[np.ndarray]:
         """The outputs' values. They may be views of the inputs."""

@@ -6,6 +6,7 @@ from math import prod
 
 import numpy as np
 
+from .batched import Bound
 from .density import Density, Draws
 from .errors import SamplingError
 from .mode import Mode, maximise
@@ -13,6 +14,8 @@ from .mode import Mode, maximise
 MOST_WHITENED = 100
 """The most parameters for which a mode and its Hessian are worth their cost."""
 _SEARCHES = 6
+_PROBES = 16
+_COSTLY = 1_000_000  # points times rows
 
 
 class Target:
@@ -65,7 +68,7 @@ class Target:
             for rv, s in zip(density.free, self.shapes, strict=True)
         ]
         self.steps = self._flatten(sizes)[0]
-        self._posterior = density.posterior(prior=prior)
+        self._prior, self._posterior = prior, density.posterior(prior=prior)
         self.rows = self._posterior.rows
 
     def _flatten(self, values: Sequence[np.ndarray]) -> np.ndarray:
@@ -89,10 +92,39 @@ class Target:
 
     def __call__(self, points: np.ndarray) -> np.ndarray:
         """The log density at each point, with every constant. It is -inf where undefined."""
-        values = self._split(points.reshape(prod(points.shape[:-1]), self.size))
-        total = self._posterior.total(values, self.density.distinct[1])
+        flat = points.reshape(prod(points.shape[:-1]), self.size)
+        return self._total(self._posterior, self.density.distinct[1], flat).reshape(
+            points.shape[:-1]
+        )
+
+    def _total(self, bound: Bound, weights: list[np.ndarray], points: np.ndarray) -> np.ndarray:
+        total = bound.total(self._split(points), weights)
         total += self._integrated * np.log(2 * np.pi) / 2
-        return np.where(np.isfinite(total), total, -np.inf).reshape(points.shape[:-1])
+        return np.where(np.isfinite(total), total, -np.inf)
+
+    @cached_property
+    def _single(self) -> tuple[Bound, list[np.ndarray]]:
+        weights = [each.astype(np.float32) for each in self.density.distinct[1]]
+        return self.density.posterior(prior=self._prior, single=True), weights
+
+    def of_sample(self, points: np.ndarray, noise: float) -> np.ndarray:
+        """The log density of points in random order, in single precision if that is good enough.
+
+        The first points are evaluated both ways, and their errors must have an SD below ``noise``.
+        Rounding errors repeat within a thousandth of a posterior SD, and so have no trend across
+        the posterior. They cost a sampler some acceptances, and move no estimate.
+        """
+        if len(points) * self.rows < _COSTLY or len(points) < 8 * _PROBES:
+            return self(points)
+        probes = points[:_PROBES]
+        with np.errstate(invalid="ignore"):
+            error = self(probes) - self._total(*self._single, probes)
+            if not error.std() < noise:
+                return self(points)
+        total = self._total(*self._single, points) + error.mean()
+        if (overflowed := np.isinf(total)).any():
+            total[overflowed] = self(points[overflowed])
+        return total
 
     def draws(self, points: np.ndarray, rng: np.random.Generator | None) -> dict[str, np.ndarray]:
         """The named variables at each point. Without ``rng``, integrated effects are means."""
@@ -138,7 +170,9 @@ class Target:
         if not self.guided:
             jitter = np.random.default_rng(0).uniform(-2, 2, (_SEARCHES // 2, self.leading))
             starts = np.vstack([starts, starts + jitter, starts - jitter])
-        found = maximise(height, starts, np.diag(self.steps[: self.leading]), tolerance=0.2)
+        # A typical draw lies leading / 2 below the peak, so this is well inside the bulk.
+        close = max(0.2, self.leading / 16)
+        found = maximise(height, starts, np.diag(self.steps[: self.leading]), tolerance=close)
         best = int(np.argmax(np.nan_to_num(found.value, nan=-np.inf)))
         if not found.interior[best] or _has_rival(found, best):
             return None
