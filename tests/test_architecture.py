@@ -60,3 +60,16 @@ def test_importing_the_packages_loads_nothing_heavy_beyond_pymc():
         "arviz",
         "formulaic",
     }
+
+
+def test_nuts_loads_no_plotting_and_leaves_nutpie_and_arviz_whole():
+    code = (
+        "import sys, pymc as pm, ltsurv as lt\n"
+        "with pm.Model() as m: pm.Normal('x', 3, 0.01)\n"
+        "lt.fit(m, method='nuts', draws=100)\n"
+        "assert not {'arviz', 'matplotlib'} & set(sys.modules)\n"
+        "convert = sys.modules['nutpie.sample'].arviz.from_dict\n"
+        "import arviz\n"
+        "print(convert is arviz.from_dict)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "True"

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from . import collector, criteria, parallel
+from . import criteria, imports, parallel
 from .errors import check_choice
 from .fits import Fit
 from .summaries import as_coordinate
@@ -51,7 +51,7 @@ def require_comparable(fits: Mapping[str, Fit]) -> None:
 
 @cache
 def _result_class(criterion: str) -> Any:
-    with collector.paused():
+    with imports.without_collection():
         from arviz_stats.utils import ELPDData, ELPDDataLOO, ELPDDataLOOKFold
 
     own = {"loo": ELPDDataLOO, "kfold": ELPDDataLOOKFold}

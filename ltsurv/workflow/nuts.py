@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from . import collector, parallel
+from . import imports, parallel
 from .errors import SamplingError
 from .independence import Chains
 from .target import Target
@@ -27,8 +27,10 @@ def sample(
     centre, root = geometry or (target.start, np.empty((0, 0)))
     offsets = [target.size if where is None else where.start for where in target.slices]
     order = tuple(np.argsort(offsets, kind="stable").tolist())
-    with collector.paused():
+    # nutpie imports ArviZ and Matplotlib to format its results, which we take unformatted.
+    with imports.without_collection(), imports.deferring("arviz"):
         import nutpie
+        import pyarrow
 
         from .nuts_kernel import Kernel
 
@@ -51,17 +53,22 @@ def sample(
             target_accept=target_accept,
             cores=min(chains, parallel.cores()),
             seed=int(rng.integers(2**63)),
-            save_warmup=False,
+            return_raw_trace=True,
             progress_bar=False,
             progress_callback=count,
             blocking=False,
         )
-        trace = _wait(run, lambda: report(done[0]))
+        positions, statistics = _wait(run, lambda: report(done[0])).get_arrow_trace()
 
-    points = np.array(trace["posterior"]["z"].values)
+    def kept(tables: list[Any], name: str) -> np.ndarray:
+        """A column of the chains' Arrow tables, without its warm-up."""
+        columns = (pyarrow.array(table.column(name))[tune:] for table in tables)
+        return np.stack([(c.flatten() if name == "z" else c).to_numpy(False) for c in columns])
+
+    points = kept(positions, "z").reshape(chains, draws, target.size)
     points[..., : len(root)] = points[..., : len(root)] @ root.T
     names = dict(zip(_STATS, _STATS, strict=True)) | _RENAMED
-    stats = {ours: trace["sample_stats"][theirs].values for theirs, ours in names.items()}
+    stats = {ours: kept(statistics, theirs) for theirs, ours in names.items()}
     return Chains(points + centre, stats, {"tune": tune, "target_accept": target_accept})
 
 
