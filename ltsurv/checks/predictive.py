@@ -111,7 +111,7 @@ def _replicated(
     sample, observation = whole.take(rows), _Observation(whole.take(whole.weights > 0))
     new = recipe.table.frame.iloc[rows]
     times = simulate(fit, new, given=sample.entry, life_table=life_table, random_seed=rng)
-    lower = times.values.reshape(fit.size, len(rows))
+    lower = np.ascontiguousarray(times.values.reshape(fit.size, len(rows)))
     upper = np.empty_like(lower)
     for part in slices(fit.size, 500_000 // len(rows)):
         if recipe.background is not None and life_table is None:

@@ -42,6 +42,12 @@ def place_knots(
     return placed
 
 
+def _outnumbers(t: Any, weight: Any) -> bool:
+    """Whether every draw of the weights has times of its own, as when a quantile is sought."""
+    varying = [axis for axis, fixed in enumerate(weight.broadcastable) if not fixed]
+    return t.ndim == weight.ndim and bool(varying) and not any(t.broadcastable[a] for a in varying)
+
+
 def spline(knots: np.ndarray) -> Family:
     """The proportional-hazards family with these knots. Its shapes are the splines' weights."""
     from scipy.interpolate import BSpline
@@ -62,8 +68,15 @@ def spline(knots: np.ndarray) -> Family:
 
     def combine(table: Any, powers: int, t: Any, weights: Sequence[Any]) -> Any:
         x = t / unit
-        piece = (x[..., None] >= starts[1:]).sum(axis=-1)
-        basis = polynomial((x - starts[piece])[..., None], [table[n][piece] for n in range(powers)])
+        piece = pt.add(*((x >= starts[j]).astype("int8") for j in range(1, len(breaks))))
+        offset = x - starts[piece]
+        if _outnumbers(t, weights[0]):
+            # Each draw's weights make one polynomial for each piece, which its times look up.
+            place = pt.arange(weights[0].size).reshape(weights[0].shape) * len(breaks) + piece
+            stacked = pt.stack([weight.ravel() for weight in weights], axis=1)
+            coefficients = [(stacked @ table[n].T).ravel()[place] for n in range(powers)]
+            return pt.maximum(polynomial(offset, coefficients), 0)
+        basis = polynomial(offset[..., None], [table[n][piece] for n in range(powers)])
         basis = pt.maximum(basis, 0)
         return pt.add(*(weight * basis[..., j] for j, weight in enumerate(weights)))
 

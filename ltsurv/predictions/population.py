@@ -9,14 +9,15 @@ from numpy.typing import ArrayLike
 
 from ..recipe import SurvivalRecipe
 from ..workflow import Fit, limits
+from ..workflow.density import distinct_rows
 from ..workflow.errors import DataWarning, warn
+from ..workflow.sampling import Seed as Seed
 from ..workflow.tables import Table
 from .frailties import Frailty, read_effects
 from .life_tables import read_background
 from .mixture import Mixture
 
 Given = float | str | np.ndarray | None
-Seed = int | np.random.Generator | None
 
 
 def survival_recipe(fit: Fit) -> SurvivalRecipe:
@@ -61,6 +62,8 @@ class Population:
 
     Attributes
     ----------
+    kind, first : ndarray
+        Each row's position among the distinct rows, and each distinct row's first position.
     weights : ndarray
         The number of people for whom each distinct row stands.
     nodes : int
@@ -116,11 +119,11 @@ class Population:
         weights = self._read_weights(table) if standardize else np.ones(len(table))
         if new is None and not used.shape[1] and self._one_start and merge:
             used, weights, self.index = used.iloc[:1], weights.sum(keepdims=True), pd.RangeIndex(1)
-        self._kind = self._kinds(used) if merge else np.arange(len(used))
-        self._rows = np.unique(self._kind, return_index=True)[1]
-        self.weights: np.ndarray = np.bincount(self._kind, weights)
+        columns = [self._start[: len(used)], *(pd.factorize(c)[0] for _, c in used.items())]
+        self.first, self.kind = distinct_rows(columns if merge else [np.arange(len(used))])
+        self.weights: np.ndarray = np.bincount(self.kind, weights)
         if standardize:
-            self._rows, self.weights = (a[self.weights > 0] for a in (self._rows, self.weights))
+            self.first, self.weights = (a[self.weights > 0] for a in (self.first, self.weights))
 
     def _read_start(self, given: Given, table: Table) -> np.ndarray:
         if isinstance(given, str):
@@ -142,21 +145,12 @@ class Population:
         )
         return weights
 
-    def _kinds(self, used: pd.DataFrame) -> np.ndarray:
-        """Number the distinct rows in order of appearance."""
-        kind = pd.factorize(self._start[: len(used)])[0]
-        for _, column in used.items():
-            if kind.max() + 1 == len(kind):
-                break
-            kind = pd.factorize(kind * len(kind) + pd.factorize(column)[0])[0]
-        return kind
-
     def _draws(self, some: slice) -> dict[str, np.ndarray]:
         return {name: values[some] for name, values in self.fit.draws.items()}
 
     def parameters(self, which: slice, draws: slice) -> list[np.ndarray]:
         """Each parameter of some distinct rows as (row, draw), with their groups' effects."""
-        rows = self._rows[which]
+        rows = self.first[which]
         eta, *shapes = self.recipe.parameters(self._draws(draws), Table(self._frame.iloc[rows]))
         if self._effects:
             eta = eta + self._effects.values[draws][:, self._effects.codes[rows]]
@@ -174,7 +168,7 @@ class Population:
             log_weight = np.log(self._effects.weights).reshape(-1, 1, 1, 1)
 
         def column(values: np.ndarray) -> np.ndarray:
-            return values[self._rows[which]].reshape(1, -1, 1, 1)
+            return values[self.first[which]].reshape(1, -1, 1, 1)
 
         start = column(self._start)[:, : 1 if self._one_start else None]
         background = self._background and self._background.rearranged(column)
@@ -182,13 +176,9 @@ class Population:
             self.recipe.family, [eta, *shapes], log_weight, start, background
         ).conditioned()
 
-    def spread(self, values: np.ndarray) -> np.ndarray:
-        """From values (draw, distinct row, width) to those of every row."""
-        return values if len(self._rows) == len(self._kind) else values.take(self._kind, axis=1)
-
     def keep(self, picked: np.ndarray) -> None:
         """Let an equally weighted sample of the distinct rows stand for a standardised whole."""
-        self._rows, self.weights = np.unique(self._rows[picked], return_counts=True)
+        self.first, self.weights = np.unique(self.first[picked], return_counts=True)
 
     def check_size(self, width: int) -> None:
         """Refuse a result that is too large to hold."""

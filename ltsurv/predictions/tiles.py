@@ -1,6 +1,6 @@
 """Compute a quantity for a population on threads, never holding draws times rows but the result."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import product
 
 import numpy as np
@@ -16,6 +16,8 @@ _HELD = 1_000_000
 
 Quantity = Callable[[Mixture, slice, slice], np.ndarray]
 """From a mixture, and which distinct rows and draws it holds, to values (row, width, draw)."""
+Blocks = Iterable[tuple[slice, np.ndarray]]
+"""Some distinct rows at a time, with their values."""
 
 
 class _Tile:
@@ -25,16 +27,20 @@ class _Tile:
         self.people, self.rows, self.draws = people, rows, draws
         self.eta, *self.shapes = people.parameters(rows, draws)
 
-    def values(self, quantity: Quantity, cost: int, eta: np.ndarray | None = None) -> np.ndarray:
+    def blocks(self, quantity: Quantity, cost: int, eta: np.ndarray | None = None) -> Blocks:
         """Evaluate in blocks that fit the cache, given ``cost`` evaluations of each row at once."""
         eta = self.eta if eta is None else eta
-        found = []
         for part in slices(len(eta), BLOCK // (eta.shape[1] * self.people.nodes * cost)):
             rows = slice(self.rows.start + part.start, self.rows.start + part.stop)
             parameters = [array[part] if len(array) > 1 else array for array in (eta, *self.shapes)]
-            mixture = self.people.mixture(parameters, rows, self.draws)
-            found.append(quantity(mixture, rows, self.draws))
-        return np.concatenate(found)
+            yield (
+                rows,
+                quantity(self.people.mixture(parameters, rows, self.draws), rows, self.draws),
+            )
+
+    def values(self, quantity: Quantity, cost: int, eta: np.ndarray | None = None) -> np.ndarray:
+        """The `blocks` as one array."""
+        return np.concatenate([values for _, values in self.blocks(quantity, cost, eta)])
 
     def interpolant(self, quantity: Quantity, cost: int) -> Interpolant | None:
         """A quantity as a function of the linear predictor, if the rows differ only in that."""
@@ -47,6 +53,10 @@ class _Tile:
         """As `values`, for a costly quantity whose logarithm is smooth."""
         curve = self.interpolant(lambda *block: np.log(quantity(*block)), cost)
         return self.values(quantity, cost) if curve is None else np.exp(curve.values())
+
+    def costly_blocks(self, quantity: Quantity, cost: int) -> Blocks:
+        """`positive_values` as one block."""
+        return [(self.rows, self.positive_values(quantity, cost))]
 
     def log_shares(self) -> np.ndarray:
         """Each row's log share of the population, up to a constant, as (row, 1, draw)."""
@@ -68,19 +78,28 @@ class _Tile:
 
 
 def _by_row(
-    people: Population, work: Callable[[_Tile], np.ndarray], width: int, split: bool
+    people: Population, work: Callable[[_Tile], Blocks], width: int, split: bool
 ) -> np.ndarray:
     count, size = len(people.weights), people.fit.size
-    held = _HELD / max(1, width / 4)
+    held = _HELD / max(1, width / 4) if split else _HELD
     draws = slices(size, max(250, min(held / count, size / 2)) if split and count > 8 else size)
     rows = slices(count, min(held / draws[0].stop, count if len(draws) > 1 else max(8, count / 4)))
-    result = np.empty((size, count, width))
+    # The draws stay last in memory, as they are computed and as summaries read them.
+    result = np.empty((len(people.kind), width, size))
 
     def task(tile: tuple[slice, slice]) -> None:
-        result[tile[1], tile[0]] = work(_Tile(people, *tile)).transpose(2, 0, 1)
+        for some, values in work(_Tile(people, *tile)):
+            result[people.first[some], :, tile[1]] = values
 
     in_threads(task, list(product(rows, draws)), "Predicting")
-    return people.spread(result)
+    original = people.first[people.kind]
+    repeats = np.flatnonzero(original != np.arange(len(original)))
+
+    def copy(part: slice) -> None:
+        result[repeats[part]] = result[original[repeats[part]]]
+
+    in_threads(copy, slices(len(repeats), BLOCK / (width * size)), "Predicting")
+    return result.transpose(2, 0, 1)
 
 
 def _as_one(people: Population, work: Callable[[_Tile], np.ndarray], members: int) -> np.ndarray:
@@ -95,10 +114,10 @@ def compute(
 ) -> np.ndarray:
     """A quantity as (draw, row, width). One that is ``costly`` must be positive and smooth."""
     people.check_size(width)
-    if not people.standardize:
-        evaluate = _Tile.positive_values if costly else _Tile.values
-        return _by_row(people, lambda tile: evaluate(tile, quantity, width), width, True)
-    return _as_one(people, lambda tile: tile.pooled(quantity), people.nodes)
+    if people.standardize:
+        return _as_one(people, lambda tile: tile.pooled(quantity), people.nodes)
+    evaluate = _Tile.costly_blocks if costly else _Tile.blocks
+    return _by_row(people, lambda tile: evaluate(tile, quantity, width), width, costly)
 
 
 def expectation(people: Population, quantity: Quantity, width: int, cost: int) -> np.ndarray:
@@ -106,7 +125,7 @@ def expectation(people: Population, quantity: Quantity, width: int, cost: int) -
     people.check_size(width)
     if not people.standardize:
         return _by_row(
-            people, lambda tile: tile.positive_values(quantity, cost), width, people.same_course
+            people, lambda tile: tile.costly_blocks(quantity, cost), width, people.same_course
         )
 
     def mean(tile: _Tile) -> np.ndarray:
@@ -140,7 +159,7 @@ def posterior_mean(people: Population, quantity: Quantity, width: int = 1) -> np
         )
 
     found = in_threads(task, slices(count, _HELD // draws.stop), "Predicting")
-    return people.spread(np.concatenate(found)[None])[0]
+    return np.concatenate(found)[people.kind]
 
 
 def coarsen(people: Population, most: int, times: np.ndarray) -> None:
