@@ -7,8 +7,10 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from .workflow.errors import DataError, listing, suggestion
+from .workflow.errors import DataError, DataWarning, listing, suggestion, warn
 from .workflow.tables import Table
+
+_EVENT_NAMES = {"event", "status", "cens", "censor", "censored", "dead", "death", "died", "failed"}
 
 
 class Times(NamedTuple):
@@ -62,7 +64,7 @@ def read_times(table: Table, time: Any, event: Any, event_value: Any, entry: Any
         table.refuse(time, lower > upper, f'is above "{last}"', "Are the bounds swapped?")
     else:
         last, lower = time, table.non_negative(time)
-        happened = True if event is None else _read_events(table, event, event_value)
+        happened = _all_events(table) if event is None else _read_events(table, event, event_value)
         upper = np.where(happened, lower, np.inf)
     table.refuse(
         last,
@@ -82,6 +84,18 @@ def read_times(table: Table, time: Any, event: Any, event_value: Any, entry: Any
         "Entry and exit must be on one clock, with entry first. Correct or drop those rows.",
     )
     return Times(np.maximum(lower, start), upper, start)
+
+
+def _all_events(table: Table) -> np.ndarray:
+    """Without ``event=`` nothing is censored. Say so if a column suggests otherwise."""
+    for name, column in table.frame.items():
+        if str(name).strip().casefold() in _EVENT_NAMES and column.nunique() > 1:
+            warn(
+                f'Every row counts as an event, and column "{name}" is not read. If it marks '
+                f'censoring, pass event="{name}". If not, drop or rename it.',
+                DataWarning,
+            )
+    return np.ones(len(table), bool)
 
 
 def _read_events(table: Table, name: Any, event_value: Any) -> np.ndarray:

@@ -5,7 +5,7 @@ The README beside the CSV files gives each one's origin and licence.
 
 import pandas as pd
 
-from ltsurv.workflow import bundled
+from .workflow import bundled
 
 __all__ = ["colon", "kidney", "life_table", "turbine", "veteran"]
 

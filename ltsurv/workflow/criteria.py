@@ -17,7 +17,7 @@ from .marginal import marginal_log_likelihood
 from .mode import maximise
 from .refits import can_refit, held_out_scores
 from .target import Target
-from .units import Units, spread
+from .units import Units, thin
 
 GOOD_K = 0.7
 _LARGE = 8_000_000  # draws times rows
@@ -57,7 +57,7 @@ def _screened(
 
     observed = np.flatnonzero(units.counts)
     large = units.codes is None and len(observed) * fit.size > _LARGE
-    draws = spread(fit.draws, _SCREEN) if large else fit.draws
+    draws = thin(fit.draws, _SCREEN) if large else fit.draws
     found = _statistics(fit, units, statistic, draws, observed)
     # The score's standard error grows with the rows, and so does the noise that is negligible.
     steady = _STEADY * np.clip(len(observed) / 5000, 1, 20)
@@ -86,7 +86,7 @@ def _given_rest_of_group(fit: Fit, rows: np.ndarray) -> tuple[np.ndarray, np.nda
     assert fit.recipe.groups is not None
     group = fit.recipe.groups.codes[rows].astype(np.int64)
     marginal = partial(
-        marginal_log_likelihood, fit.density, fit.likelihood, spread(fit.draws, _SCREEN)
+        marginal_log_likelihood, fit.density, fit.likelihood, thin(fit.draws, _SCREEN)
     )
     groups, position = np.unique(group, return_inverse=True)
     values = marginal(groups)[:, position]
@@ -164,7 +164,7 @@ def _at_point(fit: Fit, units: Units, target: Target, point: np.ndarray) -> np.n
 def dic(fit: Fit, units: Units) -> Scores:
     """The log-likelihood at the posterior mean, less twice its posterior variance."""
     large = len(units.counts) * fit.size > _LARGE
-    draws = spread(fit.draws, 3 * _SCREEN) if large else fit.draws
+    draws = thin(fit.draws, 3 * _SCREEN) if large else fit.draws
     total = fit.likelihood.total(draws)
     deviation = (total - total.mean()) / (len(total) - 1)
     # Each row's share of the variance of the total is its covariance with the total.

@@ -206,10 +206,7 @@ class Fit:
                 name="y"
             )
         if self.density.statement is not None:
-            outcome = self.recipe.outcome()
-            rows = {"row": summaries.as_coordinate(self.recipe.table.index)}
-            observed = {name: ("row", values) for name, values in outcome.items()}
-            groups["observed_data"] = xr.Dataset(observed, rows)
+            groups["observed_data"] = self.recipe.observed_data()
         if all(rv.name in self.draws for rv in self.density.free):
             log_prior = label_draws(self.model, self.density.log_prior(self.draws), chains)
             groups["log_prior"] = log_prior.assign_coords({d: self.posterior[d] for d in _SAMPLE})

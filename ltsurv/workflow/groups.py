@@ -13,7 +13,7 @@ from .density import Density, Draws
 from .errors import DataError
 from .fits import Fit
 from .predictive import check_size
-from .tables import Table
+from .tables import Table, folded
 
 
 def effect_names(density: Density) -> list[str]:
@@ -77,8 +77,7 @@ def effects_for(
     unseen = positions < 0
     if unseen.any():
         # "308" for 308, or "a " for "A", would otherwise pass for a new group.
-        folded = {" ".join(str(label).split()).casefold() for label in seen}
-        alike = [" ".join(str(label).split()).casefold() in folded for label in labels.categories]
+        alike = folded(labels.categories).isin(folded(seen)).to_numpy()
         table.refuse(
             column,
             (unseen & alike)[labels.codes],

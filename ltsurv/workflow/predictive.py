@@ -18,7 +18,6 @@ from .diagnostics import Diagnostics
 from .fits import Fit
 from .sampling import Run, Seed
 from .statement import Statement
-from .summaries import as_coordinate
 
 Expressions = Callable[[Mapping[str, Any], Mapping[str, Any]], Sequence[Any]]
 
@@ -84,7 +83,7 @@ def sample_prior(model: pm.Model, *, draws: int = 1000, random_seed: Seed = None
 
     Examples
     --------
-    >>> prior = lt.sample_prior(lt.regression(lt.datasets.veteran(), time="time"), random_seed=1)
+    >>> prior = lt.sample_prior(lt.paper.model("ltw"), random_seed=1)
     >>> prior.posterior["k"].shape
     (1, 1000)
     """
@@ -123,10 +122,8 @@ def posterior_predictive(
     fit = fit.thinned(draws)
     check_size(fit.size * len(fit.recipe.table))
     replicated = fit.recipe.replicate(fit, np.random.default_rng(random_seed))
-    observed = {name: ("row", values) for name, values in fit.recipe.outcome().items()}
     group = "prior_predictive" if fit.method == "prior" else "posterior_predictive"
-    rows = {"row": as_coordinate(fit.recipe.table.index)}
-    return xr.DataTree.from_dict({"observed_data": xr.Dataset(observed, rows), group: replicated})
+    return xr.DataTree.from_dict({"observed_data": fit.recipe.observed_data(), group: replicated})
 
 
 def p_values(fit: Fit, *, draws: int | None = None, random_seed: Seed = None) -> pd.DataFrame:

@@ -11,6 +11,7 @@ import pymc as pm
 import xarray as xr
 
 from .statement import Statement
+from .summaries import as_coordinate
 from .tables import Table
 
 if TYPE_CHECKING:
@@ -70,6 +71,11 @@ class Recipe(ABC):
     @abstractmethod
     def replicate(self, fit: "Fit", rng: np.random.Generator) -> xr.Dataset:
         """A new outcome for each draw and each row of the table."""
+
+    def observed_data(self) -> xr.Dataset:
+        """The `outcome` as ArviZ's group of that name."""
+        observed = {name: ("row", values) for name, values in self.outcome().items()}
+        return xr.Dataset(observed, {"row": as_coordinate(self.table.index)})
 
     def review(self, fit: "Fit") -> list[str]:
         """Say which estimates rest on the prior."""

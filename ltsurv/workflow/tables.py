@@ -18,6 +18,11 @@ _TIME_KINDS = {"datetime64", "datetime", "date", "time", "timedelta64", "timedel
 _MANY_LEVELS = 10
 
 
+def folded(labels: Iterable[Any]) -> pd.Series:
+    """Labels without the differences of type, case and spacing that are usually slips."""
+    return pd.Series([" ".join(str(label).split()).casefold() for label in labels])
+
+
 def _gaps(column: pd.Series) -> np.ndarray:
     """Where a column is missing or holds only spaces."""
     if types.is_numeric_dtype(column):
@@ -215,11 +220,11 @@ class Table:
         return labels
 
     def _refuse_near_twins(self, name: Any, labels: pd.Categorical) -> None:
-        folded = pd.Series([" ".join(str(level).split()).casefold() for level in labels.categories])
-        twins = folded.duplicated(keep=False).to_numpy()
+        plain = folded(labels.categories)
+        twins = plain.duplicated(keep=False).to_numpy()
         if twins.any():
             sizes = pd.Series(np.bincount(labels.codes))
-            rarer = ~sizes.index.isin(sizes.groupby(folded).idxmax())
+            rarer = ~sizes.index.isin(sizes.groupby(plain).idxmax())
             self.refuse(
                 name,
                 rarer[labels.codes],

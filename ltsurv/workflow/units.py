@@ -78,7 +78,7 @@ class Units:
         """Apply a statistic to the log-likelihood (units, draws) of each block of chosen units."""
         size = len(next(iter(draws.values())))
         if self.integrated:
-            draws = spread(draws, _INTEGRATED_DRAWS)
+            draws = thin(draws, _INTEGRATED_DRAWS)
             whole = self._integrated(density, likelihood, draws, chosen)
 
         def block(part: slice) -> Any:
@@ -115,7 +115,7 @@ class Units:
         return total.T
 
 
-def spread(draws: Draws, most: int) -> Draws:
+def thin(draws: Draws, most: int) -> Draws:
     """At most about ``most`` draws, evenly spaced."""
     step = max(1, len(next(iter(draws.values()))) // most)
     return draws if step == 1 else {name: values[::step] for name, values in draws.items()}

@@ -194,6 +194,8 @@ def test_arviz_prior_sensitivity_finds_a_conflicting_prior():
 
 
 def test_the_prior_predicts_lifetimes_on_the_scale_of_the_data():
-    prior = lt.sample_prior(lt.regression(VETERAN, "karno", time="time"), draws=200, random_seed=1)
+    prior = lt.sample_prior(
+        lt.regression(VETERAN, "karno", time="time", event="status"), draws=200, random_seed=1
+    )
     times = lt.posterior_predictive(prior, random_seed=1)["prior_predictive"]["lower"]
     assert 10 < times.median() < 1000

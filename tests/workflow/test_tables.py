@@ -199,3 +199,8 @@ def test_the_callers_table_is_neither_changed_nor_followed(expected):
     pd.testing.assert_frame_equal(data, CLEAN)
     data.loc[:, "time"] = 1
     np.testing.assert_allclose(lt.fit(model, random_seed=1).posterior["beta"], expected)
+
+
+def test_a_forgotten_event_column_is_pointed_out():
+    with pytest.warns(lt.DataWarning, match='pass event="status"'):
+        build(CLEAN, event=None)
