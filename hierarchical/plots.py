@@ -1,5 +1,6 @@
 """Forest, shrinkage and trajectory plots. For counts, ArviZ has ``plot_ppc_rootogram``."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +9,19 @@ import pandas as pd
 
 from ltsurv.workflow.errors import check_choice
 from ltsurv.workflow.fits import Fit
-from ltsurv.workflow.plotting import axes, band, colour, intervals, legend, literal
+from ltsurv.workflow.plotting import (
+    GUIDE,
+    INK,
+    band,
+    canvas,
+    colour,
+    intervals,
+    legend,
+    literal,
+    new_panels,
+    plain_log_ticks,
+    shared_legend,
+)
 from ltsurv.workflow.sampling import Seed
 from ltsurv.workflow.summaries import statistics
 
@@ -21,15 +34,8 @@ if TYPE_CHECKING:
 
 _PANELS = 18  # groups shown by default
 _TIMES = 60
-_GREY = "0.35"
-
-
-def _tall(ax: "Axes | None", lines: float) -> "Axes":
-    return axes(ax, (6.8, min(1.5 + 0.2 * lines, 14)))
-
-
-def _legend_above(ax: "Axes") -> None:
-    legend(ax, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, fontsize="small")
+_ACROSS = 6
+_TITLE = 20  # characters that fit above a panel
 
 
 def plot_forest(
@@ -46,8 +52,6 @@ def plot_forest(
     >>> hi.plot_forest(fit).get_xscale()
     'log'
     """
-    from matplotlib.ticker import LogLocator, NullFormatter
-
     recipe = meta_recipe(fit, pooled=False)
     if recipe.pooling == "complete":
         own = recipe.design.matrix
@@ -58,35 +62,31 @@ def plot_forest(
     if recipe.pooling == "partial":
         overall["New trial"] = odds_ratio(fit, new_trial=True, random_seed=random_seed)
 
-    count = trials.shape[1]
-    ax = _tall(ax, count + len(overall))
-    ax.axvline(1, color=_GREY, linewidth=0.8)
-    intervals(
-        ax, recipe.groups.tolist(), trials, prob=prob, label=f"Median and {prob:.0%} interval"
-    )
     with np.errstate(all="ignore"):
         odds = [events / (recipe.patients[arm] - events) for arm, events in recipe.events.items()]
         observed = odds[0] / odds[1]
     shown = np.flatnonzero(np.isfinite(observed) & (observed > 0))
-    ax.plot(observed[shown], shown, "x", color=_GREY, markersize=4, label="Observed")
+    where = ", at the mean moderators" if recipe.design.names else ""
 
-    ticks, labels = list(ax.get_yticks()), [label.get_text() for label in ax.get_yticklabels()]
-    gap = max(1.0, count / 40)
-    for position, (label, draws) in enumerate(overall.items(), start=1):
-        _, _, median, lower, upper = statistics(draws.values.reshape(-1, 1), prob)
-        ticks.append(count - 1 + gap * (position + 0.5))
-        labels.append(label)
-        ax.hlines(ticks[-1], lower, upper, color=colour(1), linewidth=2.5)
-        ax.plot(median, ticks[-1], "D", color=colour(1))
-    ax.set_yticks(ticks, labels)
-    ax.set(xscale="log", xlabel="Odds ratio, treated against control", ylabel="Trial")
-    ax.set_ylim(max(ticks[-1], count - 1) + 0.8 * gap, -0.8 * gap)
-    decades = np.ptp(np.log10(ax.get_xlim()))
-    steps = (1, 1.5, 2, 3, 5, 7) if decades < 1.5 else (1, 2, 5) if decades < 3 else (1,)
-    ax.xaxis.set_major_locator(LogLocator(subs=steps))
-    ax.xaxis.set_major_formatter("{x:g}")
-    ax.xaxis.set_minor_formatter(NullFormatter())
-    _legend_above(ax)
+    count = trials.shape[1]
+    with canvas(ax, rows=count + len(overall)) as ax:
+        ax.axvline(1, **GUIDE)
+        key = f"Median and {100 * prob:g}% interval"
+        intervals(ax, recipe.groups.tolist(), trials, prob=prob, label=key)
+        ax.plot(observed[shown], shown, "x", color=INK, markersize=4, label="Observed")
+
+        ticks, labels = list(ax.get_yticks()), [label.get_text() for label in ax.get_yticklabels()]
+        gap = max(1.0, count / 40)
+        for position, (label, draws) in enumerate(overall.items(), start=1):
+            _, _, median, lower, upper = statistics(draws.values.reshape(-1, 1), prob)
+            ticks.append(count - 1 + gap * (position + 0.5))
+            labels.append(label + where)
+            ax.hlines(ticks[-1], lower, upper, color=colour(1), linewidth=2.5)
+            ax.plot(median, ticks[-1], "D", color=colour(1))
+        ax.set_yticks(ticks, labels)
+        ax.set(xscale="log", xlabel="Odds ratio, treated against control", ylabel="Trial")
+        ax.set_ylim(max(ticks[-1], count - 1) + 0.8 * gap, -0.8 * gap)
+        plain_log_ticks(ax.xaxis)
     return ax
 
 
@@ -126,26 +126,18 @@ def plot_shrinkage(
     if any(set(draws.columns) != set(order) for draws in separate.values()):
         raise ValueError("The fits have different groups. Fit each to the same table.")
 
-    ax = _tall(ax, len(order) * (1 + len(separate)) / 2.5)
-    for position, label in enumerate(fits):
-        if label in common:
-            _, _, median, lower, upper = statistics(common[label][:, None], prob)[:, 0]
-            ax.axvspan(lower, upper, color=colour(position), alpha=0.15, linewidth=0)
-            ax.axvline(median, color=colour(position), label=literal(label))
-        else:
-            offset = 0.6 * (list(separate).index(label) + 0.5) / len(separate) - 0.3
-            draws = separate[label][order].to_numpy()
-            intervals(
-                ax,
-                list(order),
-                draws,
-                colour=colour(position),
-                label=label,
-                prob=prob,
-                offset=offset,
-            )
-    ax.set(xlabel=literal(var_name), ylabel=kind)
-    _legend_above(ax)
+    with canvas(ax, rows=len(order) * (1 + len(separate)) / 2.5) as ax:
+        for position, label in enumerate(fits):
+            shade = colour(position)
+            if label in common:
+                _, _, median, lower, upper = statistics(common[label][:, None], prob)[:, 0]
+                ax.axvspan(lower, upper, color=shade, alpha=0.15, linewidth=0)
+                ax.axvline(median, color=shade, label=literal(label))
+            else:
+                offset = 0.6 * (list(separate).index(label) + 0.5) / len(separate) - 0.3
+                names, draws = list(order), separate[label][order].to_numpy()
+                intervals(ax, names, draws, colour=shade, label=label, prob=prob, offset=offset)
+        ax.set(xlabel=literal(var_name), ylabel=kind)
     return ax
 
 
@@ -174,17 +166,10 @@ def _panels(count: int, ax: Any) -> np.ndarray:
                 f"ax holds {len(given)} axes for {count} groups. Pass one, or one each."
             )
         return given
-    if count == 1:
-        return np.ravel([axes()])
-    import matplotlib.pyplot as plt
-
-    across = count if count <= 5 else min(6, int(np.ceil(np.sqrt(2 * count))))
-    down = -(-count // across)
-    size = (max(6.8, 1.8 * across), 2 * down + 0.8)
-    grid = plt.subplots(down, across, sharex=True, sharey=True, figsize=size, layout="constrained")
-    panels = np.ravel(grid[1])
-    for panel in panels:
-        panel.spines[["top", "right"]].set_visible(False)
+    down = -(-count // _ACROSS)
+    across = -(-count // down)
+    size = (max(6.8, 1.8 * across), 4.2 if count == 1 else 2 * down + 0.8)
+    panels = new_panels(down, across, size, sharex=True, sharey=True).ravel()
     for position in range(count, len(panels)):
         panels[position].remove()
         panels[position - across].tick_params(labelbottom=True)
@@ -243,10 +228,10 @@ def plot_trajectories(
     curves = []
     for position, group in enumerate(chosen):
         rows = fitted[codes == (known.index(group) if group in known else 0)]
-        for series, (label, seen, grid) in enumerate(_curves(recipe, rows, times)):
+        for label, seen, grid in _curves(recipe, rows, times):
             if recipe.groups is not None:
                 grid[recipe.group_column] = pd.Series([group] * len(times), dtype=object)
-            curves.append((position, series, label, seen if group in known else seen[:0], grid))
+            curves.append((position, label, seen if group in known else seen[:0], grid))
     # One prediction, so that a new group's curves share its effects.
     new = pd.concat([grid for *_, grid in curves], ignore_index=True)
     draws = predict(fit.thinned(4000), new, kind=kind, outcome=outcome, random_seed=rng)
@@ -255,15 +240,20 @@ def plot_trajectories(
 
     panels = _panels(len(chosen), ax)
     overlaid = len(panels) < len(chosen)
-    for index, (position, series, label, seen, _) in enumerate(curves):
+    series = list(dict.fromkeys(label for _, label, *_ in curves))
+    among = len(curves) if overlaid else len(series)
+    for index, (position, label, seen, _) in enumerate(curves):
         panel, group = panels[0 if overlaid else position], chosen[position]
-        shade = colour(index if overlaid else series)
+        shade = colour(index if overlaid else series.index(label))
         label = f"{group} {label}".strip() if overlaid else label
-        band(panel, times, values[:, index], colour=shade, label=label or None, prob=prob)
+        band(panel, times, values[:, index], colour=shade, label=label, prob=prob, among=among)
         dots = shade if label else "black"
         panel.plot(time[seen], recipe.outcome()[name][seen], ".", color=dots, markersize=4)
         if not overlaid and group is not None:
-            panel.set_title(literal(f"{recipe.group_column} {group}"), fontsize="medium")
+            title = f"{recipe.group_column} {group}"
+            if len(panels) > 2:
+                title = textwrap.fill(title, _TITLE)
+            panel.set_title(literal(title), fontsize="medium")
     for panel in panels:
         panel.set(xlabel=literal(recipe.time_column), ylabel=literal(recipe.outcome_label(name)))
         if ax is None:
@@ -271,5 +261,8 @@ def plot_trajectories(
             panel.yaxis.label.set_visible(panel.get_subplotspec().is_first_col())
     if ax is None and groups is None and len(known) > len(chosen):
         panels[0].figure.suptitle(f"The first {len(chosen)} of {len(known):,} groups")
-    legend(panels[0])
+    if ax is None:
+        shared_legend(panels)
+    else:
+        legend(panels[0])
     return panels[0] if len(panels) == 1 else panels

@@ -9,8 +9,7 @@ from ..checks.estimators import Sample
 from ..checks.predictive import all_cause_recipe
 from ..predictions.population import Seed, last_seen
 from ..workflow import Fit
-from ..workflow.plotting import axes, band, colour, legend
-from .estimates import plain_log_ticks
+from ..workflow.plotting import GUIDE, INK, band, canvas, colour, plain_log_ticks
 from .groups import drops, estimator_name, first_entry, group_curve, split, time_label
 
 if TYPE_CHECKING:
@@ -44,35 +43,34 @@ def plot_weibull(
     >>> lt.plot_weibull(lt.fit(lt.paper.model("ltw"), random_seed=1)).get_xscale()
     'log'
     """
-    from matplotlib import ticker
-
     all_cause_recipe(fit, life_table)
-    groups, ax, shown = split(fit, None, by), axes(ax), []
-    for j, group in enumerate(groups):
-        assert group.sample is not None
-        time, survival = drops(group.sample)
-        if not group.sample.bracketed.any():
-            survival = (survival + np.r_[1, survival][:-1]) / 2
-        inside = (survival > 1e-6) & (survival < 1)
-        shown += list(100 * (1 - survival[inside]))
-        ax.plot(time[inside], 100 * (1 - survival[inside]), "o", markersize=4, color=colour(j))
-        seen, start = last_seen(group.sample), first_entry(group)
-        grid = np.geomspace(
-            max(seen[seen > start].min() / 1.2, start * 1.001), seen.max() * 1.2, 60
-        )
-        options = {"given": start, "life_table": life_table, "draws": draws}
-        failed = 100 * (1 - group_curve("survival", fit, None, group, grid, **options))
-        band(ax, grid, failed, colour=colour(j), label=group.label or "Model", prob=prob)
-    ax.plot([], [], "o", markersize=4, color="0.15", label=estimator_name(Sample.of(fit.recipe)))
-    ax.set_xscale("log")
-    ax.set_yscale("function", functions=(_weibull_paper, lambda y: -100 * np.expm1(-np.exp(y))))
-    ax.yaxis.set_major_locator(ticker.FixedLocator(_PERCENTS.tolist()))
-    ax.yaxis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
-    ax.set_ylim(min(shown, default=1) / 2, 100 - (100 - max(shown, default=50)) / 2)
-    ax.set(xlabel=time_label(fit), ylabel="Failed (%)")
-    plain_log_ticks(ax.xaxis)
-    ax.grid(alpha=0.3)
-    legend(ax)
+    groups, shown = split(fit, None, by), []
+    with canvas(ax) as ax:
+        for j, group in enumerate(groups):
+            assert group.sample is not None
+            time, survival = drops(group.sample)
+            if not group.sample.bracketed.any():
+                survival = (survival + np.r_[1, survival][:-1]) / 2
+            inside = (survival > 1e-6) & (survival < 1)
+            shown += list(100 * (1 - survival[inside]))
+            ax.plot(time[inside], 100 * (1 - survival[inside]), "o", markersize=4, color=colour(j))
+            seen, start = last_seen(group.sample), first_entry(group)
+            grid = np.geomspace(
+                max(seen[seen > start].min() / 1.2, start * 1.001), seen.max() * 1.2, 60
+            )
+            options = {"given": start, "life_table": life_table, "draws": draws}
+            failed = 100 * (1 - group_curve("survival", fit, None, group, grid, **options))
+            label = group.label or "Model"
+            band(ax, grid, failed, colour=colour(j), label=label, prob=prob, among=len(groups))
+        ink = INK if len(groups) > 1 else colour(0)
+        ax.plot([], [], "o", markersize=4, color=ink, label=estimator_name(Sample.of(fit.recipe)))
+        ax.set_xscale("log")
+        ax.set_yscale("function", functions=(_weibull_paper, lambda y: -100 * np.expm1(-np.exp(y))))
+        ax.set_yticks(_PERCENTS, [f"{percent:g}" for percent in _PERCENTS])
+        ax.set_ylim(min(shown, default=1) / 2, 100 - (100 - max(shown, default=50)) / 2)
+        ax.set(xlabel=time_label(fit), ylabel="Failed (%)")
+        plain_log_ticks(ax.xaxis)
+        ax.grid(alpha=0.3)
     return ax
 
 
@@ -93,15 +91,14 @@ def plot_predictive(
     'Survival'
     """
     check = predictive_check(fit, life_table=life_table, draws=draws, random_seed=random_seed)
-    time, ax = check["time"].values, axes(ax)
-    replicated = check["replicated"].values.reshape(-1, len(time))
-    band(ax, time, replicated, colour=colour(0), label="Replicated data", prob=prob)
-    sample = Sample.of(fit.recipe)
+    time, sample = check["time"].values, Sample.of(fit.recipe)
+    replicated = check["replicated"].values
     style = "o" if sample.bracketed.any() else "-"
     label = f"Observed ({estimator_name(sample)})"
-    ax.plot(time, check["observed"], style, color="0.15", markersize=4, linewidth=1.2, label=label)
-    ax.set(xlabel=time_label(fit), ylabel="Survival", ylim=(0, 1.02))
-    legend(ax)
+    with canvas(ax) as ax:
+        band(ax, time, replicated, colour=colour(0), label="Replicated data", prob=prob)
+        ax.plot(time, check["observed"], style, color="black", markersize=4, lw=1.2, label=label)
+        ax.set(xlabel=time_label(fit), ylabel="Survival", ylim=(0, 1.02))
     return ax
 
 
@@ -117,18 +114,12 @@ def plot_residuals(
     """
     lower, upper, weights = residuals(fit, life_table=life_table, draws=draws).to_numpy(float).T
     residual, survival = drops(Sample(lower, upper, np.zeros(len(lower)), weights))
-    kept, ax = survival > 1e-6, axes(ax)
-    ax.plot(
-        residual[kept],
-        -np.log(survival[kept]),
-        "o",
-        markersize=3,
-        color=colour(0),
-        label="Observed",
-    )
-    ax.axline((0, 0), slope=1, color="0.4", linestyle=":", label="Expected")
-    ax.set(xlabel="Cox–Snell residual", ylabel="Cumulative hazard of the residuals")
-    legend(ax)
+    kept = survival > 1e-6
+    hazard = -np.log(survival[kept])
+    with canvas(ax) as ax:
+        ax.plot(residual[kept], hazard, "o", markersize=3, color=colour(0), label="Observed")
+        ax.axline((0, 0), slope=1, label="Expected", **GUIDE)
+        ax.set(xlabel="Cox–Snell residual", ylabel="Cumulative hazard of the residuals")
     return ax
 
 
@@ -151,12 +142,10 @@ def plot_calibration(
     'Predicted risk by 90'
     """
     table = calibration(fit, horizon, new, bins=bins, prob=prob, life_table=life_table, draws=draws)
-    ax = axes(ax)
-    ax.vlines(table["predicted"], table["lower"], table["upper"], color=colour(0))
-    ax.plot(
-        table["predicted"], table["observed"], "o", color=colour(0), label="Bins of predicted risk"
-    )
-    ax.axline((0, 0), slope=1, color="0.4", linestyle=":", label="Perfect calibration")
-    ax.set(xlabel=f"Predicted risk by {horizon:g}", ylabel="Observed risk")
-    legend(ax)
+    predicted = table["predicted"]
+    with canvas(ax) as ax:
+        ax.vlines(predicted, table["lower"], table["upper"], color=colour(0))
+        ax.plot(predicted, table["observed"], "o", color=colour(0), label="Bins of predicted risk")
+        ax.axline((0, 0), slope=1, label="Perfect calibration", **GUIDE)
+        ax.set(xlabel=f"Predicted risk by {horizon:g}", ylabel="Observed risk")
     return ax

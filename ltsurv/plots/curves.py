@@ -8,9 +8,10 @@ from numpy.typing import ArrayLike
 from ..checks.estimators import Sample
 from ..predictions.frailties import Frailty
 from ..predictions.population import last_seen, number, numbers, survival_recipe
-from ..workflow.plotting import axes, band, colour, legend, literal
+from ..workflow.plotting import GUIDE, INK, band, canvas, colour, literal
 from .groups import (
     Fits,
+    Group,
     draw_estimate,
     estimator_name,
     first_entry,
@@ -23,8 +24,7 @@ from .groups import (
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_DASHES = ("-", "--", "-.", ":")
-_INK = "0.35"
+_DASHES = ("-", "--", "-.", ":", (0, (9, 2)), (0, (5, 1, 1, 1, 1, 1)))
 _MOST_BANDS = 4
 
 
@@ -37,13 +37,61 @@ def _grid(times: ArrayLike | None, start: float, end: float, name: str) -> np.nd
     return start + (at - start) * steps[2 if name == "hazard" else 0 :]
 
 
-def _risk_table(ax: "Axes", rows: list[tuple[str, Sample, Any]]) -> None:
+def _matched(own: list[Group], shown: list[Group], title: str) -> list[Group]:
+    """A further fit's groups, in the order of the first fit's."""
+    labels = [group.label for group in shown]
+    if sorted(group.label for group in own) != sorted(labels):
+        raise ValueError(
+            f'The fit "{title}" has other groups than the first. '
+            "Fit each to the same table, or plot them separately."
+        )
+    if [group.label for group in own] == labels:
+        return own
+    return sorted(own, key=lambda group: labels.index(group.label))
+
+
+def _style(model: int, group: int, models: int, groups: int) -> dict[str, Any]:
+    """Colours tell apart the groups or the models, whichever are more, and dashes the others."""
+    shade, dashes = (group, model) if groups >= models else (model, group)
+    return {"colour": colour(shade), "linestyle": _DASHES[dashes % len(_DASHES)]}
+
+
+def _group_styles(groups: list[Group], models: int) -> list[dict[str, Any]]:
+    """What each group's curves have in common, which is how its data are drawn."""
+    styles = [_style(0, j, models, len(groups)) for j in range(len(groups))]
+    coloured = len(groups) >= max(models, 2)
+    return styles if coloured else [style | {"colour": INK} for style in styles]
+
+
+def _draw_fits(
+    ax: "Axes",
+    grid: np.ndarray,
+    curves: dict[str, list[np.ndarray]],
+    groups: list[Group],
+    prob: float | None,
+) -> None:
+    shape = len(curves), len(groups)
+    count, crossed = len(curves) * len(groups), min(shape) > 1
+    prob = prob if count <= max(_MOST_BANDS, len(groups)) else None
+    for i, (title, each) in enumerate(curves.items()):
+        for j, (group, values) in enumerate(zip(groups, each, strict=True)):
+            label = None if crossed else ", ".join(filter(None, (title, group.label))) or "Model"
+            band(ax, grid, values, label=label, prob=prob, among=count, **_style(i, j, *shape))
+    if crossed:  # An entry for each group and each model is shorter than one for each pair.
+        keys = _group_styles(groups, len(curves))
+        ink = {"colour": "black"} if len(groups) >= len(curves) else {}
+        keys += [_style(i, 0, *shape) | ink for i in range(len(curves))]
+        for label, key in zip([*(group.label for group in groups), *curves], keys, strict=True):
+            ax.plot([], [], color=key["colour"], linestyle=key["linestyle"], label=literal(label))
+
+
+def _risk_table(ax: "Axes", rows: list[tuple[str, Sample, dict[str, Any]]]) -> None:
     low, high = ax.get_xlim()
     ticks = np.array([tick for tick in ax.get_xticks() if low <= tick <= high])
     style: dict[str, Any] = {"textcoords": "offset points", "fontsize": "small", "va": "top"}
     ax.annotate("Number at risk", (0, 0), (-18, -36), "axes fraction", weight="bold", **style)
-    for line, (label, sample, shade) in enumerate(rows):
-        down = -49 - 12 * line
+    for line, (label, sample, key) in enumerate(rows):
+        down, shade = -49 - 12 * line, key["colour"]
         ax.annotate(
             literal(label), (0, 0), (-22, down), "axes fraction", ha="right", color=shade, **style
         )
@@ -72,49 +120,41 @@ def _plot(
     follow_up = float(last_seen(whole).max())
     start = min(map(first_entry, groups)) if given is None else number("given", given)
     grid = _grid(times, start, follow_up, name)
-    curves = [
-        (i, j, title, group, group_curve(name, fit, new, group, grid, given=since, **options))
-        for i, (title, fit) in enumerate(models.items())
-        for j, group in enumerate(split(fit, new, by) if i else groups)
-        for since in [max(start, first_entry(group))]
-    ]
-
-    ax = axes(ax)
-    for i, j, title, group, values in curves:
-        label = ", ".join(part for part in (title, group.label) if part) or "Model"
-        shade, dashes = (i, _DASHES[j % 4]) if len(models) > 1 else (j, "-")
-        if prob is not None and len(curves) <= max(_MOST_BANDS, len(groups)):
-            band(ax, grid, values, colour=colour(shade), label=label, prob=prob, linestyle=dashes)
-        else:
-            ax.plot(
-                grid, np.median(values, axis=0), dashes, color=colour(shade), label=literal(label)
-            )
-
+    curves = {}
+    for title, fit in models.items():
+        own = groups if fit is first else _matched(split(fit, new, by), groups, title)
+        curves[title] = [
+            group_curve(name, fit, new, group, grid, given=since, **options)
+            for group in own
+            for since in [max(start, first_entry(group))]
+        ]
     net = survival_recipe(first).background is not None and options["life_table"] is None
     observed = [
-        (group.label, group.sample, colour(j) if len(models) == 1 < len(groups) else _INK)
-        for j, group in enumerate(groups)
+        (group.label, group.sample, style)
+        for group, style in zip(groups, _group_styles(groups, len(models)), strict=True)
         if group.sample
     ]
-    if name == "survival" and observed:
-        for j, (_, sample, ink) in enumerate(observed):
-            if last_seen(sample).max() > start:
-                draw_estimate(ax, sample, start, ink, _DASHES[j % 4] if len(models) > 1 else "-")
-        mark = "o" if whole.bracketed.any() else "-"
-        label = estimator_name(whole) + (", all causes" if net else "")
-        ax.plot([], [], mark, color=_INK, linewidth=1, markersize=4, label=label)
-    if grid[-1] > follow_up:
-        ax.axvline(follow_up, color="0.4", linestyle=":", label="End of follow-up")
-    if name == "survival":
-        ylabel = ("Net survival" if net else "Survival") + (f", given {start:.3g}" if start else "")
-        ax.set(ylim=(0, 1.02), ylabel=ylabel)
-    else:
-        ax.set(ylim=(0, None), ylabel="Excess hazard" if net else "Hazard")
-    ax.set(xlim=(start if times is None or not np.ndim(times) else grid[0], grid[-1]))
-    ax.set_xlabel(time_label(first))
-    if at_risk and observed:
-        _risk_table(ax, observed)
-    legend(ax)
+
+    with canvas(ax) as ax:
+        _draw_fits(ax, grid, curves, groups, prob)
+        if name == "survival" and observed:
+            for _, sample, style in observed:
+                if last_seen(sample).max() > start:
+                    draw_estimate(ax, sample, start, **style)
+            mark = "o" if whole.bracketed.any() else "-"
+            label = estimator_name(whole) + (", all causes" if net else "")
+            ax.plot([], [], mark, color=INK, linewidth=1, markersize=4, label=label)
+        if grid[-1] > follow_up:
+            ax.axvline(follow_up, label="End of follow-up", **GUIDE)
+        if name == "survival":
+            condition = f", given {start:.3g}" if start else ""
+            ax.set(ylim=(0, 1.02), ylabel=("Net survival" if net else "Survival") + condition)
+        else:
+            ax.set(ylim=(0, None), ylabel="Excess hazard" if net else "Hazard")
+        ax.set(xlim=(start if times is None or not np.ndim(times) else grid[0], grid[-1]))
+        ax.set_xlabel(time_label(first))
+        if at_risk and observed:
+            _risk_table(ax, observed)
     return ax
 
 

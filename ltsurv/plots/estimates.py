@@ -7,25 +7,19 @@ import xarray as xr
 
 from ..predictions.contrasts import ratio_draws
 from ..workflow import Fit
-from ..workflow.plotting import axes, band, colour, intervals, legend, literal
-from .groups import MOST_CURVES
+from ..workflow.plotting import (
+    GUIDE,
+    MOST_CURVES,
+    band,
+    canvas,
+    colour,
+    intervals,
+    literal,
+    plain_log_ticks,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from matplotlib.axis import Axis
-
-
-def plain_log_ticks(axis: "Axis") -> None:
-    """Label a logarithmic axis with ordinary numbers, more densely the less it spans."""
-    from matplotlib import ticker
-
-    low, high = sorted(axis.get_view_interval())
-    if high < 4 * low:
-        axis.set_major_locator(ticker.MaxNLocator(6))
-    elif high < 1000 * low:
-        axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
-    axis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
-    axis.set_minor_locator(ticker.NullLocator())
 
 
 def plot_coefficients(fit: Fit, *, prob: float = 0.95, ax: "Axes | None" = None) -> "Axes":
@@ -36,11 +30,13 @@ def plot_coefficients(fit: Fit, *, prob: float = 0.95, ax: "Axes | None" = None)
     >>> lt.plot_coefficients(lt.fit(lt.paper.model("ltw"), random_seed=1)).get_xlabel()
     'Time ratio'
     """
-    draws, ax = ratio_draws(fit), axes(ax)
-    intervals(ax, draws["coef"].values.tolist(), draws.values.reshape(fit.size, -1), prob=prob)
-    ax.axvline(1, color="0.4", linestyle=":")
-    ax.set(xscale="log", xlabel=str(draws.name).capitalize(), ylabel="Covariate")
-    plain_log_ticks(ax.xaxis)
+    draws = ratio_draws(fit)
+    names = draws["coef"].values.tolist()
+    with canvas(ax, rows=len(names)) as ax:
+        intervals(ax, names, draws.values, prob=prob)
+        ax.axvline(1, **GUIDE)
+        ax.set(xscale="log", xlabel=str(draws.name).capitalize(), ylabel="Covariate")
+        plain_log_ticks(ax.xaxis)
     return ax
 
 
@@ -62,21 +58,20 @@ def plot_curves(draws: xr.DataArray, *, prob: float = 0.95, ax: "Axes | None" = 
         raise ValueError("plot_curves needs a prediction made at a list of times=, horizon= or q=.")
     draws = draws.sortby(along).transpose("chain", "draw", ..., along)
     others, sizes = draws.dims[2:-1], draws.shape[2:-1]
-    if np.prod(sizes) > MOST_CURVES:
+    count = int(np.prod(sizes))
+    if count > MOST_CURVES:
         raise ValueError(
-            f"That makes {np.prod(sizes):,} curves, and a plot takes {MOST_CURVES}. "
+            f"That makes {count:,} curves, and a plot takes {MOST_CURVES}. "
             "Select some with .isel(row=...), or predict with standardize=True."
         )
-    ax = axes(ax)
-    for i, place in enumerate(np.ndindex(sizes)):
-        label = ", ".join(str(draws[dim].values[j]) for dim, j in zip(others, place, strict=True))
-        values = draws.values[:, :, *place].reshape(-1, draws.shape[-1])
-        band(ax, draws[along].values, values, colour=colour(i), label=label or None, prob=prob)
-    name = str(draws.name or "value")
-    if name.endswith(("_ratio", "_difference")):
-        ax.axhline(float(name.endswith("_ratio")), color="0.4", linestyle=":")
+    x, name = draws[along].values, str(draws.name or "value")
     ylabel = name.replace("_", " ").capitalize().replace("Rmst", "RMST")
-    ax.set(xlabel=along, ylabel=literal(ylabel))
-    if others:
-        legend(ax)
+    with canvas(ax) as ax:
+        for i, place in enumerate(np.ndindex(sizes)):
+            parts = (str(draws[dim].values[j]) for dim, j in zip(others, place, strict=True))
+            values = draws.values[:, :, *place]
+            band(ax, x, values, colour=colour(i), label=", ".join(parts), prob=prob, among=count)
+        if name.endswith(("_ratio", "_difference")):
+            ax.axhline(float(name.endswith("_ratio")), **GUIDE)
+        ax.set(xlabel="Share failed" if along == "q" else along, ylabel=literal(ylabel))
     return ax

@@ -1,7 +1,7 @@
 """The shapes that a family can take."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,7 +10,7 @@ from ..families import Family, lookup
 from ..predictions.mixture import Mixture
 from ..predictions.population import numbers
 from ..workflow.errors import listing
-from ..workflow.plotting import colour, legend, literal
+from ..workflow.plotting import colour, legend, literal, new_panels, shared_legend
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -60,16 +60,11 @@ def plot_family(
     >>> lt.plot_family("ltw", [{"k": 2, "scale": 1}, {"k": 0.8, "scale": 1}], 3).shape
     (2, 2)
     """
-    import matplotlib.pyplot as plt
-
     t = numbers("times", times)
     t = t if t.ndim else np.linspace(0, t, 201)
     sets = [parameters] if isinstance(parameters, Mapping) else parameters
     curves = [_curves(lookup(family), values, t) for values in sets]
-    panels: Any = (
-        plt.subplots(2, 2, figsize=(8, 5.5), layout="constrained")[1] if ax is None else ax
-    )
-    panels = np.asarray(panels)
+    panels = new_panels(2, 2, (7.2, 5.2)) if ax is None else np.asarray(ax)
     if panels.size != len(_PANELS):
         raise ValueError("ax= takes four axes, such as those of plt.subplots(2, 2).")
     for i, (values, four) in enumerate(zip(sets, curves, strict=True)):
@@ -79,5 +74,8 @@ def plot_family(
             panel.set(xlabel="time", ylabel=title)
     for panel in panels.flat:
         panel.set_ylim(bottom=0)
-    legend(panels.flat[0])
+    if ax is None:
+        shared_legend(panels)
+    else:
+        legend(panels.flat[0])
     return panels

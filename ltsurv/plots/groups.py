@@ -10,13 +10,12 @@ from ..predictions.curves import curve
 from ..predictions.population import Population, last_seen, survival_recipe
 from ..predictions.tiles import coarsen
 from ..workflow import Fit
-from ..workflow.plotting import literal
+from ..workflow.plotting import MOST_CURVES, literal
 from ..workflow.tables import Table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-MOST_CURVES = 12
 _MOST_READ, _MOST_AVERAGED, _MOST_STEPS = 20_000, 250, 2000
 
 Fits = Fit | Mapping[Any, Fit]
@@ -97,21 +96,14 @@ def drops(sample: Sample, start: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
     return steps.time[kept], steps.survival[kept] / alive
 
 
-def draw_estimate(ax: "Axes", sample: Sample, start: float, colour: str, dashes: str) -> None:
+def draw_estimate(ax: "Axes", sample: Sample, start: float, colour: str, linestyle: Any) -> None:
     """Draw Kaplan-Meier as steps, or Turnbull as points, since it is unknown between them."""
     time, survival = drops(sample, start)
     if sample.bracketed.any():
-        fill = colour if dashes == "-" else "white"
+        fill = colour if linestyle == "-" else "white"
         ax.plot(time, survival, "o", markersize=4, color=colour, markerfacecolor=fill, zorder=3)
     else:
         survival = np.r_[1, survival]
         time = np.r_[max(start, sample.entry.min()), time, last_seen(sample).max()]
-        ax.step(
-            time,
-            np.r_[survival, survival[-1]],
-            dashes,
-            where="post",
-            color=colour,
-            linewidth=1,
-            zorder=3,
-        )
+        line = {"color": colour, "linestyle": linestyle, "linewidth": 1, "zorder": 3}
+        ax.step(time, np.r_[survival, survival[-1]], where="post", **line)

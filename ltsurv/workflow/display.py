@@ -18,7 +18,8 @@ def _facts(fit: "Fit") -> dict[str, str]:
         facts["Changed"] = "variables or Potentials were added after the factory"
     sizes = fit.posterior.sizes
     details = "".join(
-        f", {key.replace('_', ' ')} {value:.3g}" for key, value in fit.details.items()
+        f", {key.replace('_', ' ').replace('pareto', 'Pareto')} {value:.3g}"
+        for key, value in fit.details.items()
     )
     facts["Sampler"] = f"{fit.method}, {sizes['chain']} chains of {sizes['draw']:,} draws{details}"
     facts["Diagnostics"] = str(fit.diagnostics)
@@ -52,9 +53,9 @@ def _estimates(fit: "Fit") -> tuple[pd.DataFrame, str]:
     formats = {"ess_bulk": "{:.0f}", "ess_tail": "{:.0f}", "r_hat": "{:.3f}"}
     table = table.apply(lambda column: column.map(formats.get(str(column.name), "{:.4g}").format))
     rest = [name for name in names if name not in shown]
-    remarks = [f"{reading}."] * bool(reading) + [f"summary() also has {', '.join(rest)}."] * bool(
-        rest
-    )
+    remarks = [f"{reading}."] if reading else []
+    if rest:
+        remarks.append(f"summary() also has {', '.join(rest)}.")
     return table, " ".join(remarks)
 
 

@@ -26,6 +26,22 @@ def test_the_forest_keeps_the_tables_order_and_ends_with_a_wider_prediction_inte
     assert new[0, 0] < pooled[0, 0] < pooled[0, 1] < new[0, 1]
 
 
+def test_the_forest_names_every_trial_and_says_where_the_pooled_ratio_holds():
+    trials = hi.datasets.beta_blockers().iloc[np.arange(70) % 22].assign(trial=range(70))
+    model = hi.meta_analysis(trials, study="trial", moderators="nt", pooling="complete")
+    ax = hi.plot_forest(hi.fit(model, random_seed=1))
+    labels = [label.get_text() for label in ax.get_yticklabels()]
+    assert labels == [*map(str, range(70)), "Pooled, at the mean moderators"]
+
+
+def test_long_titles_stay_above_their_own_panels():
+    data = SLEEP.assign(Subject="from the ward numbered " + SLEEP.Subject.astype(str))
+    fit = hi.fit(hi.longitudinal(data, **COLUMNS, pooling="complete"), random_seed=1)
+    left, right, *_ = hi.plot_trajectories(fit, data.Subject.unique()[:5])
+    left.figure.canvas.draw()
+    assert left.title.get_window_extent().x1 < right.title.get_window_extent().x0
+
+
 def test_shrinkage_shows_pooled_slopes_closer_together(sleep):
     ax = hi.plot_shrinkage(sleep, "slope")
     medians = {line.get_label(): np.array(line.get_xdata()) for line in ax.lines}

@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 import ltsurv as lt
+from ltsurv.workflow.plotting import plain_log_ticks
 
 pytestmark = pytest.mark.filterwarnings("ignore::ltsurv.ConvergenceWarning")
 
@@ -121,3 +122,48 @@ def test_plots_draw_on_the_given_axes_and_label_them(fit, turbine, plot):
 def test_coefficients_are_drawn_as_ratios(fit):
     drawn = lt.plot_coefficients(fit).lines[0].get_xdata()
     assert drawn == pytest.approx(np.median(np.exp(fit.draws["beta"][:, 1:]), axis=0))
+
+
+@pytest.mark.parametrize(
+    "limits", [(0.98, 1.01), (0.55, 1.25), (0.55, 2), (0.02, 5), (1e-7, 1e3), (0.1, 1e30)]
+)
+def test_a_ratio_axis_has_a_tick_at_one(limits):
+    ax = plt.subplots(subplot_kw={"xscale": "log", "xlim": limits})[1]
+    plain_log_ticks(ax.xaxis)
+    assert "1" in [label.get_text() for label in ax.get_xticklabels()]
+
+
+def test_a_crowded_legend_goes_beside_axes_that_keep_their_size(fit):
+    data = lt.datasets.veteran()
+    data["site"] = [f"University Hospital of Region {i % 12}" for i in range(len(data))]
+    plain = lt.plot_survival(fit)
+    ax = lt.plot_survival(quick(lt.regression(data, time="time", event="status")), by="site")
+    for each in (plain, ax):
+        each.figure.canvas.draw()
+    key, everything = ax.get_legend().get_window_extent(), ax.get_tightbbox()
+    assert key.x0 > ax.bbox.x1
+    assert all(ax.figure.bbox.contains(*corner) for corner in everything.corners())
+    assert ax.bbox.size == pytest.approx(plain.bbox.size, rel=0.03)
+    assert len({line.get_color() for line in ax.get_legend().get_lines()}) == 13
+
+
+def test_the_figure_of_given_axes_keeps_its_size(fit):
+    figure, ax = plt.subplots(figsize=(4, 3))
+    lt.plot_survival(fit, by="celltype", ax=ax)
+    assert figure.get_size_inches().tolist() == [4, 3]
+
+
+def test_models_and_groups_get_one_legend_entry_each(fit):
+    ax = lt.plot_survival({"A": fit, "B": fit}, by="trt")
+    assert legend(ax) == ["trt = 1", "trt = 2", "A", "B", "Kaplan–Meier"]
+    first, second, a, b, _ = ax.get_legend().get_lines()
+    keyed = [(arm.get_color(), m.get_linestyle()) for m in (a, b) for arm in (first, second)]
+    assert [(line.get_color(), line.get_linestyle()) for line in ax.lines[:4]] == keyed
+    assert len(set(keyed)) == 4
+
+
+def test_fits_with_other_groups_are_not_overlaid(fit):
+    one_arm = lt.datasets.veteran().query("trt == 1")
+    other = quick(lt.regression(one_arm, time="time", event="status"))
+    with pytest.raises(ValueError, match='"B" has other groups'):
+        lt.plot_survival({"A": fit, "B": other}, by="trt")
