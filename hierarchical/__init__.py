@@ -26,10 +26,10 @@ from ltsurv.workflow import (
 
 from . import book, datasets
 from .counts import rates
-from .growth_curves import growth
 from .loading import load
 from .meta import meta_analysis
-from .ode_model import ode
+from .odes.factory import ode
+from .odes.growth_curves import growth
 from .plots import plot_forest, plot_shrinkage, plot_trajectories
 from .predictions import new_group, predict
 from .slopes import longitudinal

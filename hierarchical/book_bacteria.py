@@ -15,9 +15,9 @@ from ltsurv.workflow.statement import Statement
 from ltsurv.workflow.tables import Table
 
 from . import datasets
-from .growth_curves import logistic, solved_by
-from .ode_recipe import ODERecipe
-from .ode_specification import Specification
+from .odes.growth_curves import logistic, solved_by
+from .odes.recipe import ODERecipe
+from .odes.specification import Specification
 
 _RATE = Prior("TruncatedNormal", mu=0, sigma=2, lower=0, upper=2)
 _INITIAL = Prior("TruncatedNormal", mu=5, sigma=2, lower=0, upper=10)

@@ -54,9 +54,7 @@ class Rates(OutcomeRecipe):
 
     def inputs(self, table: Table) -> dict[str, np.ndarray]:
         arrays = {"log_exposure": np.log(self._exposure(table))}
-        if self.design.names:
-            arrays["X"] = self.design.matrix if table is self.table else self.design.encode(table)
-        return arrays
+        return arrays | self.covariates(self.design, table)
 
     def outcomes(self, p: Tensors, rows: Tensors) -> list[Outcome]:
         if self.pooling == "complete":

@@ -1,10 +1,13 @@
-"""Sums within groups, and the covariates that a model's own effects leave no room for."""
+"""Sums within groups, and what covariates and group effects leave to each other."""
+
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ltsurv.workflow.design import Design
 from ltsurv.workflow.errors import DataError, listing
+from ltsurv.workflow.pooling import Sketch
 
 
 def totals(groups: pd.Categorical, weights: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -24,6 +27,12 @@ def residuals(values: np.ndarray, codes: np.ndarray, time: np.ndarray | None = N
     spread = np.bincount(codes, lag**2)
     trend = np.bincount(codes, lag * left) / np.where(spread > 1e-20 * time.var(), spread, np.inf)
     return left - trend[codes] * lag
+
+
+def beyond(sketch: Sketch, position: int, explained: Any) -> Sketch:
+    """The sketch with one effect replaced by what remains of it beyond ``explained``."""
+    pairs = zip(sketch.score, sketch.precision, strict=True)
+    return sketch._replace(score=[score - row[position] * explained for score, row in pairs])
 
 
 def refuse_absorbed(design: Design, codes: np.ndarray, time: np.ndarray | None, why: str) -> None:

@@ -9,9 +9,9 @@ from ltsurv.workflow.fits import Fit
 
 from .book_bacteria import bacteria_from_saved
 from .counts import rates
-from .growth_curves import growth
 from .meta import meta_analysis
-from .ode_model import ode
+from .odes.factory import ode
+from .odes.growth_curves import growth
 from .slopes import longitudinal
 
 _FACTORIES: dict[str, Callable[..., Any]] = {

@@ -11,6 +11,7 @@ import xarray as xr
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 
+from ltsurv.workflow.design import Design
 from ltsurv.workflow.fits import Fit
 from ltsurv.workflow.parallel import slices
 from ltsurv.workflow.predictive import at_draws, check_size
@@ -74,6 +75,12 @@ class OutcomeRecipe(Recipe):
         position along the group effects in ``p``. A prediction may have more or fewer groups than
         the fit, in another order.
         """
+
+    def covariates(self, design: Design, table: Table, key: str = "X") -> dict[str, np.ndarray]:
+        """A table's design matrix as one of the `inputs`, if the design has any columns."""
+        if not design.names:
+            return {}
+        return {key: design.matrix if table is self.table else design.encode(table)}
 
     def outcome_label(self, name: str) -> str:
         """What the user calls an outcome, for the axis of a plot."""

@@ -91,9 +91,7 @@ class Longitudinal(OutcomeRecipe):
 
     def inputs(self, table: Table) -> dict[str, np.ndarray]:
         arrays = {"time": table.numbers(self.time_column)}
-        if self.design.names:
-            arrays["X"] = self.design.matrix if table is self.table else self.design.encode(table)
-        return arrays
+        return arrays | self.covariates(self.design, table)
 
     def outcomes(self, p: Tensors, rows: Tensors) -> list[Outcome]:
         intercept, slope = p["intercept"], p["slope"]

@@ -15,7 +15,7 @@ from ltsurv.workflow.sampling import Seed, Settings
 from ltsurv.workflow.summaries import statistics
 from ltsurv.workflow.tables import Table
 
-from .meta import ARMS, MetaAnalysis, empirical_logit
+from .meta_recipe import ARMS, MetaAnalysis, empirical_logit
 from .outcomes import Arrays
 from .predictions import recipe_of
 

@@ -60,7 +60,7 @@ def integrate(problem: Problem, groups: np.ndarray) -> bool:
 
     # A solver per call costs microseconds, and leaves threads nothing to share.
     context, memory = np.zeros(1, np.intp), np.zeros(1, np.intp)
-    if c.SUNContext_Create(0, context.ctypes) != 0:
+    if c.SUNContext_Create(c.SUN_COMM_NULL, context.ctypes) != 0:
         return False
     c.SUNContext_ClearErrHandlers(context[0])
     state, scratch = c.N_VNew_Serial(size, context[0]), c.N_VNew_Serial(size, context[0])

@@ -18,6 +18,7 @@ PREFIX = "hierarchical_cvodes_"
 
 CV_BDF = 2
 CV_ONE_STEP = 2
+SUN_COMM_NULL = 0
 
 _ptr, _int, _index, _real = types.intp, types.intc, types.int64, types.float64
 _void, _out = types.void, types.voidptr

@@ -345,3 +345,13 @@ def test_a_missing_solver_is_named_with_the_alternative(monkeypatch, spec, messa
     system = one_state(lambda t, y, p: -y.x)
     with pytest.raises(SolverUnavailableError, match=f"{message}.*closed form"):
         graph(system)
+
+
+@needs_solver
+def test_the_declared_constants_and_sizes_are_those_of_sundials():
+    from sundials4py import core, cvodes
+
+    assert (library.CV_BDF, library.CV_ONE_STEP) == (cvodes.CV_BDF, cvodes.CV_ONE_STEP)
+    assert library.SUN_COMM_NULL == core.SUN_COMM_NULL
+    assert library.N_VNew_Serial.sig.args[0].name == np.dtype(core.sunindextype).name
+    assert library.RHS_SIGNATURE.args[0].name == np.dtype(core.sunrealtype).name

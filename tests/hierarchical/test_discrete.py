@@ -28,6 +28,7 @@ def test_the_negative_binomial_density_is_scipys(kappa):
     np.testing.assert_allclose(pointwise(model, rate=0.3, kappa=kappa), expected, rtol=1e-7)
 
 
+@pytest.mark.filterwarnings("ignore:.*adds the trials up")
 def test_a_trials_term_is_the_binomial_density_of_both_arms():
     trials = pd.DataFrame({"rt": [0, 7, 9], "nt": [15, 20, 9], "rc": [2, 0, 4], "nc": [13, 8, 11]})
     fit = hi.fit(hi.meta_analysis(trials, pooling="complete"), random_seed=1)

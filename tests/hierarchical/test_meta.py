@@ -125,6 +125,55 @@ def test_influence_gives_the_odds_ratio_of_the_other_trials():
     assert table.loc[3, "odds_ratio"] == pytest.approx((300 / 2700) / (600 / 2400), rel=0.01)
 
 
+# Each trial's odds ratio is near 0.5, but most treated patients are in the high-risk trial.
+SIMPSON = pd.DataFrame(
+    {"rt": [600, 11, 100], "nt": [1800, 200, 900], "rc": [100, 180, 200], "nc": [200, 1800, 1000]}
+)
+
+
+def logistic_regression(data, *moderators):
+    """Estimates and standard errors of the effect and slopes, with an intercept for each trial."""
+    trial, own = np.eye(len(data)), np.column_stack([np.ones(len(data)), *moderators])
+    X = np.block([[trial, own], [trial, 0 * own]])
+    events, patients = np.r_[data.rt, data.rc], np.r_[data.nt, data.nc]
+    estimate = np.zeros(X.shape[1])
+    for _ in range(25):
+        risk = special.expit(X @ estimate)
+        information = X.T * (patients * risk * (1 - risk)) @ X
+        estimate += np.linalg.solve(information, X.T @ (events - patients * risk))
+    return estimate[len(data) :], np.sqrt(np.diag(np.linalg.inv(information)))[len(data) :]
+
+
+@pytest.mark.parametrize("data", [SIMPSON, TRIALS], ids=["unequal arms", "beta-blockers"])
+def test_a_common_effect_is_that_of_a_logistic_regression_with_trial_intercepts(data):
+    fit = fitted(data, pooling="common")
+    (estimate,), (error,) = logistic_regression(data)
+    effect = np.log(hi.odds_ratio(fit))
+    assert (effect.mean(), effect.std()) == pytest.approx((estimate, error), abs=0.12 * error)
+    events = hi.predict(fit, outcome="treated") + hi.predict(fit, outcome="control")
+    np.testing.assert_allclose(
+        events.mean(("chain", "draw")), data.rt + data.rc, rtol=0.02, atol=0.7
+    )
+
+
+def test_a_common_effect_takes_moderators_and_survives_saving(moderated, tmp_path):
+    data = moderated[0].head(10)
+    fitted(data, study="name", pooling="common", moderators="year").save(tmp_path / "common.nc")
+    draws = hi.load(tmp_path / "common.nc").draws
+    estimates, errors = logistic_regression(data, data.year)
+    found = np.column_stack([draws["effect"], draws["beta"]])
+    np.testing.assert_array_less(np.abs(found.mean(axis=0) - estimates), 0.12 * errors)
+    np.testing.assert_allclose(found.std(axis=0), errors, rtol=0.1)
+
+
+def test_complete_pooling_warns_only_if_adding_the_trials_up_changes_the_answer(recwarn):
+    hi.meta_analysis(TRIALS, pooling="complete")
+    assert not recwarn
+    # (711 / 2189) / (480 / 2520) = 1.71
+    with pytest.warns(hi.DataWarning, match=r'of 1\.71, but within trials it is 0\.50.*"common"'):
+        hi.meta_analysis(SIMPSON, pooling="complete")
+
+
 def test_an_arm_with_no_events_fits_and_says_that_the_prior_decides():
     with pytest.warns(hi.PriorWarning, match="No treated patient has the event"):
         fit = fitted(TRIALS.head(3).assign(rt=0), pooling="complete")

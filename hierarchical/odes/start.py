@@ -17,7 +17,7 @@ from ltsurv.workflow.parallel import slices
 from ltsurv.workflow.pooling import Sketch
 from ltsurv.workflow.priors import shared
 
-from .ode_unknowns import Unknown
+from .unknowns import Unknown
 
 _CANDIDATES = 32  # for each unknown
 _CLIMBS = 4
@@ -141,7 +141,7 @@ class LeastSquares:
 
     def _part(self, curves: Curves, pooled: np.ndarray) -> tuple[np.ndarray, ...]:
         """Fit ``z[group] ~ Normal(mean, spread)``, where a shared unknown has no spread."""
-        pooling = np.array([each.pooling for each in self._unknowns])
+        pooling = np.array([each.search_pooling for each in self._unknowns])
         varies, partial = pooling != "complete", pooling == "partial"
         unit = np.eye(len(pooled))
         z, spread = np.tile(pooled, (self._shape[1], 1)), varies.astype(float)

@@ -8,10 +8,11 @@ from typing import Any, Self
 import numpy as np
 
 from ltsurv.workflow.errors import check_choice, listing, suggestion
+from ltsurv.workflow.formulas import parse
 from ltsurv.workflow.pooling import POOLINGS
 from ltsurv.workflow.priors import Prior
 
-from .ode_unknowns import Unknown
+from .unknowns import Unknown
 
 _RESERVED = ("y", "sigma", "group", "row", "chain", "draw")
 
@@ -61,6 +62,7 @@ class Specification:
         group: Any = None,
         state: Any = None,
         pooling: str | Mapping[str, str] = "partial",
+        formulas: Mapping[str, str] | None = None,
         constants: Mapping[str, float | str] | None = None,
         error: str = "normal",
         t0: float = 0.0,
@@ -101,7 +103,10 @@ class Specification:
         _check_values(defaults, knowns)
 
         poolings = _poolings(pooling, list(defaults), grouped=group is not None)
-        unknowns = tuple(Unknown(k, v, poolings[k], priors or {}) for k, v in defaults.items())
+        stated = _formulas(formulas, poolings, grouped=group is not None)
+        unknowns = tuple(
+            Unknown(k, v, poolings[k], stated.get(k), priors or {}) for k, v in defaults.items()
+        )
         columns = _outcomes(y, state, list(sources))
         _check_distinct(unknowns, list(columns))
         return cls(
@@ -141,20 +146,40 @@ def _check_values(defaults: Mapping[str, Any], knowns: Mapping[str, Any]) -> Non
             raise TypeError(f'"{name}" must be a finite number or a column\'s name, not {value!r}.')
 
 
+def _check_estimated(option: str, name: str, names: list[str]) -> None:
+    if name not in names:
+        raise ValueError(
+            f'{option} names "{name}", which is not estimated. Choose from '
+            f"{listing(names, 30)}.{suggestion(name, names)}"
+        )
+
+
 def _poolings(pooling: Any, names: list[str], *, grouped: bool) -> dict[str, str]:
     chosen = dict(pooling) if isinstance(pooling, Mapping) else dict.fromkeys(names, pooling)
     for name, value in chosen.items():
-        if name not in names:
-            raise ValueError(
-                f'pooling names "{name}", which is not estimated. Choose from '
-                f"{listing(names, 30)}.{suggestion(name, names)}"
-            )
+        _check_estimated("pooling", name, names)
         check_choice("pooling", value, POOLINGS)
     if missing := [name for name in names if name not in chosen]:
         raise ValueError(
             f"pooling leaves out {listing(missing)}. Give each one of {listing(POOLINGS)}."
         )
     return chosen if grouped else dict.fromkeys(names, "complete")
+
+
+def _formulas(given: Any, poolings: Mapping[str, str], *, grouped: bool) -> dict[str, str]:
+    """The formulas that have covariates, by unknown."""
+    stated = _named("formulas", {} if given is None else given, '{"growth_rate": "diet"}')
+    for name in stated:
+        _check_estimated("formulas", name, list(poolings))
+    stated = {name: text for name, text in stated.items() if list(parse(text).formula) != ["1"]}
+    if stated and not grouped:
+        raise ValueError("formulas= explains how groups differ. Name their column with group=.")
+    if separate := [name for name in stated if poolings[name] == "none"]:
+        raise ValueError(
+            f'Under pooling="none" each group has its own {listing(separate)}, which leaves '
+            'covariates nothing to explain. Use "partial" or "complete", or drop the formula.'
+        )
+    return stated
 
 
 def _outcomes(y: Any, state: Any, states: list[str]) -> dict[str, Any]:
@@ -183,7 +208,8 @@ def _check_distinct(unknowns: tuple[Unknown, ...], observed: list[str]) -> None:
     names = [*_RESERVED, *(f"sigma_{state}" for state in observed)]
     names += [state for state in observed if state != "y"] if len(observed) > 1 else []
     for each in unknowns:
-        names += [each.name, f"{each.name}_raw"]
+        names += [each.name, f"{each.exchangeable}_raw"]
+        names += {each.beta, each.exchangeable} - {each.name} if each.formula else []
         names += [each.top, each.sd] if each.pooling == "partial" else []
     if twice := sorted({name for name in names if names.count(name) > 1}):
         raise ValueError(

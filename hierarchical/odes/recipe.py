@@ -18,13 +18,22 @@ from ltsurv.workflow.priors import Prior
 from ltsurv.workflow.statement import Statement
 from ltsurv.workflow.tables import Table
 
-from .ode_solution import Solution
-from .ode_specification import Specification
-from .ode_start import Curves, LeastSquares
-from .ode_unknowns import declare_unknowns, resting_on_priors
-from .outcomes import Outcome, OutcomeRecipe, Tensors
+from ..outcomes import Outcome, OutcomeRecipe, Tensors
+from .covariates import GroupDesign, completed, refuse_changes
+from .populations import declare_unknowns, resting_on_priors
+from .solution import Solution
+from .specification import Specification
+from .start import Curves, LeastSquares
 
 _POOLING_WORDS = {"none": "separate", "partial": "partly pooled", "complete": "shared"}
+_ONE_CONSTANT = (
+    "A constant or initial value has one value in each group. Repeat it on every row, give each "
+    "value a group of its own, or write the change into rhs as a function of t."
+)
+_ONE_COVARIATE = (
+    "A covariate in formulas= has one value in each group. Give each value a group of its own, or "
+    "use one value for the group, such as its first."
+)
 
 
 class ODERecipe(OutcomeRecipe):
@@ -34,6 +43,8 @@ class ODERecipe(OutcomeRecipe):
     ----------
     measured : list of str
         The states that have measurements. Each has its own error SD.
+    designs : dict
+        The covariates of each unknown that has any.
     """
 
     factory = "ode"
@@ -42,8 +53,13 @@ class ODERecipe(OutcomeRecipe):
         super().__init__(data, options)
         spec = self.spec = self.specify()
         self.group_column, self.time_column = spec.group, spec.time
+        self.designs: dict[str, GroupDesign] = {}
         if spec.group is not None:
             self.groups = self.table.groups(spec.group)
+            for each in spec.unknowns:
+                if each.formula:
+                    self.designs[each.name] = GroupDesign(each.formula, self.table, self.groups)
+                    self.designs[each.name].excluding(*spec.y.values())
         self._values = [self._measurements(column) for column in spec.y.values()]
         self.measured = list(spec.y)
         if spec.state is not None:
@@ -98,32 +114,30 @@ class ODERecipe(OutcomeRecipe):
         arrays = {"time": table.numbers(spec.time)}
         if spec.state is not None:
             arrays["state"] = self._state_codes(table, self.measured)
-        columns = {name: value for name, value in spec.knowns.items() if isinstance(value, str)}
-        knowns = {f"known_{name}": self._constant(table, value) for name, value in columns.items()}
+        by_group = self._group_inputs(table)
         if spec.rhs is not None:
             self._refuse_early(table, arrays["time"])
-            arrays["series"] = distinct_rows([np.zeros(len(table)), *knowns.values()])[1]
-        return arrays | knowns
+            columns = np.column_stack([np.zeros(len(table)), *by_group.values()])
+            arrays["series"] = distinct_rows(list(columns.T))[1]
+        return arrays | by_group
 
-    def _constant(self, table: Table, column: str) -> np.ndarray:
-        """A column that has one value in each group. A fitted group's need not be given again."""
+    def _group_inputs(self, table: Table) -> dict[str, np.ndarray]:
+        """The constants and covariates of each row. A fitted group's need not be given again."""
+        group = self.spec.group
+        knowns = {name: v for name, v in self.spec.knowns.items() if isinstance(v, str)}
+        covariates = [column for design in self.designs.values() for column in design.columns]
+        table = completed(table, self.table, group, [*knowns.values(), *covariates])
+        arrays = {f"known_{name}": table.numbers(column) for name, column in knowns.items()}
+        for name, design in self.designs.items():
+            arrays |= self.covariates(design, table, f"X_{name}")
         codes = np.zeros(len(table), np.int64)
-        if self.groups is not None and self.spec.group in table:
-            labels = table.labels(self.spec.group, confirmed=True)
-            codes = labels.codes
-            seen = self.groups.categories.astype(object).get_indexer(labels.categories)
-            if column not in table and table is not self.table and (seen >= 0).all():
-                first = np.unique(self.groups.codes, return_index=True)[1]
-                return self.table.numbers(column)[first][seen][codes]
-        values = table.numbers(column)
-        table.refuse(
-            column,
-            values != values[np.unique(codes, return_index=True)[1]][codes],
-            "changes within a group",
-            "A constant or initial value has one value in each group. Repeat it on every row, "
-            "give each value a group of its own, or write the change into rhs as a function of t.",
-        )
-        return values
+        if group is not None and group in table:
+            codes = table.labels(group, confirmed=True).codes
+            for column in covariates:
+                refuse_changes(table, column, codes, _ONE_COVARIATE)
+        for column in knowns.values():
+            refuse_changes(table, column, codes, _ONE_CONSTANT)
+        return arrays
 
     def _tolerances(self) -> np.ndarray:
         """An absolute tolerance far below the smallest size that matters in each state."""
@@ -141,9 +155,8 @@ class ODERecipe(OutcomeRecipe):
         fallback = min(sizes) if np.isfinite(sizes).any() else 1.0
         return spec.rtol / 100 * np.where(np.isfinite(sizes), sizes, fallback)
 
-    def _levels(self, p: Tensors, rows: Tensors) -> list[TensorVariable]:
+    def _levels(self, states: Tensors, rows: Tensors) -> list[TensorVariable]:
         """Each outcome's true value, on the scale of its error."""
-        states = self._solution(p, rows)
         if missing := [state for state in self.measured if state not in states]:
             raise ValueError(f"solution returns nothing for {listing(missing)}. Add it.")
         levels = [states[state] for state in self.measured]
@@ -157,10 +170,11 @@ class ODERecipe(OutcomeRecipe):
     def _curves(self) -> Curves:
         shape = () if self.groups is None else (None,)
         p = {each.name: pt.tensor(shape=shape) for each in self.spec.unknowns}
-        rows = {key: pt.vector(dtype=str(array.dtype)) for key, array in self._rows.items()}
-        terms = [(level, list(rows.values())) for level in self._levels(p, rows)]
+        rows = {k: pt.vector(dtype=str(v.dtype)) for k, v in self._rows.items() if v.ndim == 1}
+        levels = self._levels(self._solution.at_values(p, rows), rows)
+        terms = [(level, list(rows.values())) for level in levels]
         batched = Batched(list(p.values()), list(rows.values()), (), terms)
-        bound = batched.bind(list(self._rows.values()))
+        bound = batched.bind([self._rows[key] for key in rows])
         places = np.arange(len(terms) * len(self.table)).reshape(len(terms), -1)
         return lambda values: bound.pointwise(
             [value if shape else value[:, 0] for value in values], list(places), places.size
@@ -189,23 +203,22 @@ class ODERecipe(OutcomeRecipe):
                 self._sigmas, self._by_state.values(), self.start.noise, strict=True
             )
         }
-        self.observe(statement, noise | self.declare_system(statement, list(noise.values())))
+        self.declare_system(statement, list(noise.values()))
+        self.observe(statement, statement.model.named_vars)
 
     def declare_system(
         self, statement: Statement, noise: list[TensorVariable]
     ) -> dict[str, TensorVariable]:
-        """Declare the parameters and the unknown initial values."""
-        start = self.start
-        sketch = start.sketch(np.tile(statement.weights, len(self._values)), noise)
-        return declare_unknowns(
-            statement, self.spec.unknowns, start.values, start.spreads, start.errors, sketch
-        )
+        """Declare the parameters and the unknown initial values, and return the groups' values."""
+        sketch = self.start.sketch(np.tile(statement.weights, len(self._values)), noise)
+        return declare_unknowns(statement, self.spec.unknowns, self.designs, self.start, sketch)
 
     def outcomes(self, p: Tensors, rows: Tensors) -> list[Outcome]:
         sigmas = [p[name] for name in self._sigmas]
         if self.spec.state is not None:
             sigmas = [_of_each_row(sigmas, rows["state"])]
-        parts = zip(self.outcome(), self._levels(p, rows), sigmas, strict=True)
+        levels = self._levels(self._solution(p, rows), rows)
+        parts = zip(self.outcome(), levels, sigmas, strict=True)
         if self.spec.error == "normal":
             return [Outcome(name, pm.Normal.dist(mu, sd), mu) for name, mu, sd in parts]
         return [
@@ -234,11 +247,20 @@ class ODERecipe(OutcomeRecipe):
             facts["Pooling"] = "; ".join(
                 f"{', '.join(found)} {_POOLING_WORDS[k]}" for k, found in names.items() if found
             )
+        if self.designs:
+            facts["Covariates"] = "; ".join(f"{k} ~ {d.formula}" for k, d in self.designs.items())
         return facts
+
+    def reading(self) -> str:
+        scales = [
+            f"{u.link}({u.name})" if u.link else u.name for u in self.spec.unknowns if u.formula
+        ]
+        at = ", and medians and shared values hold where the covariates are zero"
+        return f"Coefficients add to {' and '.join(scales)}{at}" if scales else ""
 
     def review(self, fit: Fit) -> list[str]:
         notes = []
-        if vague := resting_on_priors(self.spec.unknowns, fit.draws):
+        if vague := resting_on_priors(self.spec.unknowns, self.designs, fit.draws):
             notes.append(
                 f"The data say little about {listing(vague)}: the posterior is about as wide as "
                 "the prior. Check that prior, or measure where the curve depends on it."
@@ -249,6 +271,14 @@ class ODERecipe(OutcomeRecipe):
                 "With one group, the spread between groups rests on its prior. Use "
                 'pooling="complete" unless you need to predict a new group.'
             )
+        for each in self.spec.unknowns:
+            if each.formula and each.pooling == "partial":
+                groups, slopes = self.designs[each.name].by_group.shape
+                if groups == slopes + 1:
+                    notes.append(
+                        f'The formula of "{each.name}" can fit every group exactly, so {each.sd} '
+                        "rests on its prior, and with it the width of the coefficients."
+                    )
         return notes
 
 

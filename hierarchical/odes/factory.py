@@ -7,7 +7,7 @@ import pymc as pm
 
 from ltsurv.workflow.priors import Prior
 
-from .ode_recipe import ODERecipe
+from .recipe import ODERecipe
 
 
 def ode(
@@ -20,6 +20,7 @@ def ode(
     parameters: Mapping[str, Prior],
     initial: Mapping[str, float | str | Prior],
     pooling: str | Mapping[str, str] = "partial",
+    formulas: Mapping[str, str] | None = None,
     constants: Mapping[str, float | str] | None = None,
     state: str | None = None,
     error: str = "normal",
@@ -58,6 +59,12 @@ def ode(
         log-normal between groups with ``k_median``, which takes the prior, and ``k_log_sd``. A
         real one is Normal with ``k_sd``, and one with a Beta prior logit-normal with
         ``k_logit_sd``.
+    formulas : dict, optional
+        Covariates of the unknowns, such as ``{"k": "diet"}``, with one value in each group.
+        :math:`x_g \beta` adds to ``k`` on the scale on which it is Normal between groups, and
+        ``k_beta`` holds :math:`\beta`. ``k_median``, or a shared ``k``, is then the value at
+        :math:`x = 0`, while a Normal or LogNormal prior in ``parameters`` or ``initial`` holds at
+        the groups' mean covariates.
     constants : dict, optional
         Known values: numbers, or columns that have one value in each group.
     state : str, optional

@@ -12,8 +12,8 @@ from ltsurv.workflow.errors import DataError, check_choice
 from ltsurv.workflow.priors import Prior
 from ltsurv.workflow.statement import Statement
 
-from .ode_recipe import ODERecipe
-from .ode_specification import Specification
+from .recipe import ODERecipe
+from .specification import Specification
 
 
 def logistic(t: Any, initial: Any, rate: Any, crowding: Any) -> TensorVariable:
@@ -134,6 +134,7 @@ def growth(
     time: str,
     group: str | None = None,
     pooling: str | Mapping[str, str] = "partial",
+    formulas: Mapping[str, str] | None = None,
     curve: str = "logistic",
     solver: str = "exact",
     error: str = "normal",
@@ -163,6 +164,10 @@ def growth(
         One choice for :math:`r`, :math:`K` and :math:`N_0`, with :math:`\nu` shared, or a dict
         that names them all. "partial" makes each log-normal between replicates, and adds
         ``growth_rate_median``, ``growth_rate_log_sd`` and so on.
+    formulas : dict, optional
+        Covariates with one value in each group. ``{"growth_rate": "diet"}`` adds
+        :math:`x_g \beta` to :math:`\log r`. ``growth_rate_beta`` holds :math:`\beta`, and
+        ``growth_rate_median`` is then the median at :math:`x = 0`.
     curve : {"logistic", "gompertz", "richards"}
     solver : {"exact", "cvodes"}
         The closed form, or numerical integration of the same equation.

@@ -13,7 +13,8 @@ from pymc.logprob.transforms import Transform
 from pytensor.tensor import TensorVariable
 
 from ltsurv.workflow.laws import Law
-from ltsurv.workflow.priors import Prior
+
+from ..outcomes import Tensors
 
 
 def _law(distribution: Any, natural: Any) -> Law:
@@ -51,11 +52,15 @@ class _Standardised(Transform):
 
 
 def standardised_median(
-    model: pm.Model, name: str, prior: Prior, centre: TensorVariable, variance: TensorVariable
+    model: pm.Model,
+    name: str,
+    kind: str,
+    tensors: Tensors,
+    centre: TensorVariable,
+    variance: TensorVariable,
 ) -> TensorVariable:
     """Declare a Normal or LogNormal variable. ``centre`` and ``variance`` are on its link scale."""
-    tensors = prior.tensors()
     width = 1 / pt.sqrt(1 / variance + 1 / tensors["sigma"] ** 2)
-    variable = _LAWS[prior.name](tensors["mu"], tensors["sigma"], centre, width)
-    transform = _Standardised(log=prior.name == "LogNormal")
+    variable = _LAWS[kind](tensors["mu"], tensors["sigma"], centre, width)
+    transform = _Standardised(log=kind == "LogNormal")
     return model.register_rv(variable, name, default_transform=transform)

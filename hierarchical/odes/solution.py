@@ -11,8 +11,11 @@ from pytensor.tensor import TensorVariable
 from ltsurv.workflow.errors import listing
 from ltsurv.workflow.priors import shared
 
-from .ode_specification import Specification
-from .outcomes import Tensors
+from ..outcomes import Tensors
+from .specification import Specification
+from .unknowns import Unknown
+
+Slopes = Sequence[tuple[Unknown, TensorVariable]]
 
 
 class Solution:
@@ -27,25 +30,32 @@ class Solution:
     def __init__(self, spec: Specification, atol: np.ndarray) -> None:
         self._spec, self._atol = spec, atol
         if spec.rhs is not None:
-            from .cvodes import System
+            from ..cvodes import System
 
             states = list(spec.initial)
             self._system = System.from_rhs(spec.rhs, states, spec.parameters, spec.constants)
 
-    def __call__(self, p: Tensors, rows: Tensors) -> Mapping[str, TensorVariable]:
-        """A vector over the rows for each state. Each unknown is a scalar, or one a group."""
+    def __call__(self, p: Tensors, rows: Tensors) -> Tensors:
+        """A vector over the rows for each state, given the model's variables."""
+        unknowns = self._spec.unknowns
+        values = {each.name: p[each.exchangeable] for each in unknowns}
+        return self.at_values(values, rows, [(u, p[u.beta]) for u in unknowns if u.formula])
+
+    def at_values(self, unknowns: Tensors, rows: Tensors, slopes: Slopes = ()) -> Tensors:
+        """The same, given each unknown as a scalar or by group, and any slopes that shift it."""
         spec = self._spec
-        values = {each.name: p[each.name] for each in spec.unknowns}
         by_row = {k: rows[f"known_{k}"] for k, v in spec.knowns.items() if isinstance(v, str)}
-        values |= {k: shared(v) for k, v in spec.knowns.items() if k not in by_row}
+        values = {**unknowns, **{k: shared(v) for k, v in spec.knowns.items() if k not in by_row}}
         if spec.solution is None:
-            return self._integrated(values, by_row, rows)
+            return self._integrated(values, by_row, slopes, rows)
         values = {k: v[rows["group"]] if v.ndim else v for k, v in values.items()}
+        for each, beta in slopes:
+            values[each.name] = each.shifted(values[each.name], rows[f"X_{each.name}"] @ beta)
         return self._closed(spec.solution, values | by_row, rows["time"] - shared(spec.t0))
 
     def _closed(
         self, solution: Callable[..., Any], values: Tensors, elapsed: TensorVariable
-    ) -> Mapping[str, TensorVariable]:
+    ) -> Tensors:
         spec = self._spec
         initial = _Names(**{state: values[name] for state, name in spec.initial.items()})
         p = _Names(**{name: values[name] for name in spec.parameters + spec.constants})
@@ -60,16 +70,21 @@ class Solution:
         return {k: v if v.ndim else v + 0 * elapsed for k, v in vectors.items()}
 
     def _integrated(
-        self, values: Tensors, by_row: Tensors, rows: Tensors
-    ) -> Mapping[str, TensorVariable]:
-        from .cvodes import solve
+        self, values: Tensors, by_row: Tensors, slopes: Slopes, rows: Tensors
+    ) -> Tensors:
+        from ..cvodes import solve
 
         spec = self._spec
-        # Groups that share all their unknowns need one solve for each set of constants.
+        # Groups that share all their unknowns need one solve for each set of their columns.
         group = rows["group" if any(value.ndim for value in values.values()) else "series"]
         size = group.max() + 1
         values = {k: v[pt.arange(size)] if v.ndim else v for k, v in values.items()}
         values |= {k: pt.zeros(size)[group].set(v) for k, v in by_row.items()}
+        for each, beta in slopes:
+            # Setting X @ beta instead would count a group's gradient once for each of its rows.
+            X = rows[f"X_{each.name}"]
+            by_group = pt.zeros((size, X.shape[1]))[group].set(X)
+            values[each.name] = each.shifted(values[each.name], by_group @ beta)
 
         def matrix(names: Sequence[str]) -> TensorVariable:
             # A sum and not pt.stack, which cannot mix values that vary by draw with fixed ones.

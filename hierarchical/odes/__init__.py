@@ -1,0 +1,6 @@
+"""Models of measured ODE systems.
+
+`factory` and `growth_curves` hold the public calls. A `specification` checks their arguments and
+names the `unknowns`, which `covariates` may shift. The `recipe` finds a `start` by least squares,
+declares the `populations`, and observes the `solution`.
+"""
