@@ -1,7 +1,5 @@
 """Covariates of an ODE model's unknowns, on simulated decay curves."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
@@ -169,6 +167,8 @@ def test_bad_formulas_are_refused_with_a_remedy(options, error, message):
 
 def test_a_formula_that_fits_every_group_says_that_the_spread_is_the_priors():
     model = decay(simulate(0.15, groups=3)[0])
-    with pytest.warns(hi.PriorWarning, match="k_log_sd rests on its prior"):
-        warnings.simplefilter("ignore", hi.ConvergenceWarning)
-        hi.fit(model, method="independence", draws=100, random_seed=1, progressbar=False)
+    with (
+        pytest.warns(hi.PriorWarning, match="k_log_sd rests on its prior"),
+        pytest.warns(hi.ConvergenceWarning),
+    ):
+        hi.fit(model, method="independence", draws=50, random_seed=1, progressbar=False)
