@@ -79,7 +79,7 @@ def _draw_fits(
             band(ax, grid, values, label=label, prob=prob, among=count, **_style(i, j, *shape))
     if crossed:  # An entry for each group and each model is shorter than one for each pair.
         keys = _group_styles(groups, len(curves))
-        ink = {"colour": "black"} if len(groups) >= len(curves) else {}
+        ink = {"colour": INK} if len(groups) >= len(curves) else {}
         keys += [_style(i, 0, *shape) | ink for i in range(len(curves))]
         for label, key in zip([*(group.label for group in groups), *curves], keys, strict=True):
             ax.plot([], [], color=key["colour"], linestyle=key["linestyle"], label=literal(label))
