@@ -13,7 +13,7 @@ from pytensor.tensor import TensorVariable
 
 from ltsurv.workflow.design import Design
 from ltsurv.workflow.fits import Fit
-from ltsurv.workflow.parallel import slices
+from ltsurv.workflow.parallel import in_threads, slices
 from ltsurv.workflow.predictive import at_draws, check_size
 from ltsurv.workflow.recipe import Recipe
 from ltsurv.workflow.statement import Statement, Term
@@ -22,7 +22,7 @@ from ltsurv.workflow.tables import Table
 Tensors = Mapping[str, TensorVariable]
 Arrays = Mapping[str, np.ndarray]
 
-_AT_ONCE = 4_000_000  # values of each parameter that are held while observations are drawn
+_AT_ONCE = 1_000_000  # values of each parameter that a thread holds while observations are drawn
 
 
 class Sampler(NamedTuple):
@@ -127,10 +127,15 @@ class OutcomeRecipe(Recipe):
         shape = len(next(iter(draws.values()))), len(next(iter(rows.values())))
         check_size(shape[0] * shape[1])
         result = np.empty(shape)
-        for part in slices(len(result), max(1, _AT_ONCE // result.shape[1])):
+        parts = slices(len(result), _AT_ONCE // result.shape[1])
+
+        def draw(task: tuple[slice, np.random.Generator]) -> None:
+            part, own = task
             values = at_draws(parameters, {key: v[part] for key, v in draws.items()}, rows)
             values = [np.broadcast_to(value, result[part].shape) for value in values]
-            result[part] = samplers[-1].draw(rng, *values)
+            result[part] = samplers[-1].draw(own, *values)
+
+        in_threads(draw, list(zip(parts, rng.spawn(len(parts)), strict=True)), "Simulating")
         # ArviZ tells counts by their type. Those of a wide prior can be too large for it.
         whole = self.outcome()[name].dtype.kind == "i" and result.max() < 2**62
         return result.astype(np.int64) if whole else result

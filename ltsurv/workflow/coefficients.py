@@ -113,7 +113,7 @@ def coefficients(
         start, means = np.r_[level - means @ start, start], np.r_[0, means]
     elif intercept is not None:
         defaults, start = _without_intercept(design, intercept, defaults, start, level)
-    dim = name.replace("beta", "coef")
+    dim = name.removesuffix("beta") + "coef"
     statement.model.add_coord(dim, labels)
 
     common = statement.override(name)

@@ -8,16 +8,25 @@ from truth import draw, half_normal, log_normal, normal
 import hierarchical as hi
 
 
-def meta_analysis(rng, trials=6):
+def _trials(rng, truth):
     """Small trials, in which arms with no events are common."""
+    nt, nc = rng.integers(10, 80, (2, len(truth["baseline"])))
+    rt = rng.binomial(nt, expit(truth["baseline"] + truth["effect"] / 2))
+    rc = rng.binomial(nc, expit(truth["baseline"] - truth["effect"] / 2))
+    return pd.DataFrame({"rt": rt, "nt": nt, "rc": rc, "nc": nc})
+
+
+def meta_analysis(rng, trials=6):
     priors = {"baseline": normal(-2, 1), "effect_mean": normal(0, 1), "effect_sd": half_normal(0.5)}
     truth = draw(priors, rng, baseline=trials)
     truth["effect"] = rng.normal(truth["effect_mean"], truth["effect_sd"], trials)
-    nt, nc = rng.integers(10, 80, (2, trials))
-    rt = rng.binomial(nt, expit(truth["baseline"] + truth["effect"] / 2))
-    rc = rng.binomial(nc, expit(truth["baseline"] - truth["effect"] / 2))
-    table = pd.DataFrame({"rt": rt, "nt": nt, "rc": rc, "nc": nc})
-    return hi.meta_analysis(table, priors=priors), truth
+    return hi.meta_analysis(_trials(rng, truth), priors=priors), truth
+
+
+def common_effect(rng, trials=6):
+    priors = {"baseline": normal(-2, 1), "effect": normal(0, 1)}
+    truth = draw(priors, rng, baseline=trials)
+    return hi.meta_analysis(_trials(rng, truth), pooling="common", priors=priors), truth
 
 
 def longitudinal(rng):
@@ -55,13 +64,15 @@ def rates(rng, family, groups=0, rows=24):
     return hi.rates(table, "x", count="X", exposure="N", **options), truth
 
 
-def growth(rng, wells=4):
-    """Logistic curves with partially pooled rates."""
+def growth(rng, wells=4, treated=False):
+    """Logistic curves with partially pooled rates, which a treatment may change."""
     priors = {"growth_rate_median": log_normal(1, 0.2), "growth_rate_log_sd": half_normal(0.2)}
     priors |= {"carrying_capacity": log_normal(10, 0.3), "initial_size": log_normal(1, 0.3)}
     priors |= {"sigma": log_normal(0.5, 0.3)}
-    truth = draw(priors, rng)
+    priors |= {"growth_rate_beta": normal(0, 0.3)} if treated else {}
+    truth = draw(priors, rng, growth_rate_beta=1)
     centre, spread = np.log(truth["growth_rate_median"]), truth["growth_rate_log_sd"]
+    centre += truth.get("growth_rate_beta", 0) * (np.arange(wells) % 2)
     truth["growth_rate"] = rng.lognormal(centre, spread, wells)
     well, time = np.repeat(np.arange(wells), 7), np.tile(np.arange(7.0), wells)
     room = truth["carrying_capacity"] / truth["initial_size"] - 1
@@ -69,7 +80,10 @@ def growth(rng, wells=4):
     table = pd.DataFrame({"well": well, "time": time, "y": rng.normal(size, truth["sigma"])})
     pooling = dict.fromkeys(["carrying_capacity", "initial_size"], "complete")
     pooling["growth_rate"] = "partial"
-    return hi.growth(table, y="y", time="time", group="well", pooling=pooling, priors=priors), truth
+    options = {"pooling": pooling, "priors": priors}
+    if treated:
+        table["treated"], options["formulas"] = well % 2, {"growth_rate": "treated"}
+    return hi.growth(table, y="y", time="time", group="well", **options), truth
 
 
 def _absorption(t, y, p):

@@ -56,15 +56,19 @@ def _first_below(survival, level, lower, upper):
     return upper
 
 
-def regression(rng, family, rows=40, follow_up=3.0, groups=0, cure=False, kind="right"):
-    """``kind`` is "right", "interval", or "relative" for delayed entry and a background hazard."""
+def regression(rng, family, rows=40, follow_up=3.0, groups=0, cure=False, kind="right", every=2):
+    """``kind`` is "right", "interval", or "relative" for delayed entry and a background hazard.
+
+    One row in ``every`` is in the second arm.
+    """
     baseline, shapes = FAMILIES[family]
     priors, options = {"beta": normal(0, 0.7), **shapes}, {"time": "time", "event": "event"}
     priors |= {"frailty_sd": half_normal(0.7)} if groups else {}
     priors |= {"cure_beta": normal(-0.5, 0.8)} if cure else {}
     truth = draw(priors, rng, beta=3, cure_beta=1, spline_steps=len(KNOTS))
 
-    table = pd.DataFrame({"x": rng.normal(0.5, 1, rows), "arm": np.arange(rows) % 2})
+    arm = (np.arange(rows) % every == 1).astype(int)
+    table = pd.DataFrame({"x": rng.normal(0.5, 1, rows), "arm": arm})
     eta = truth["beta"][0] + table.to_numpy() @ truth["beta"][1:]
     table["entry"] = table["expected"] = 0.0
     if groups:

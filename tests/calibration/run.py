@@ -39,12 +39,15 @@ def _survival(family, **options):
 # The slowest come first, so that the workers finish together.
 CASES = {
     "growth": (grouped.growth, "auto"),
+    "growth-covariate": (partial(grouped.growth, wells=6, treated=True), "auto"),
     "ode": (grouped.ode, "auto"),
     "frailty": (_survival("weibull", groups=5), "auto"),
     "meta-analysis": (grouped.meta_analysis, "nuts"),
+    "common-effect": (grouped.common_effect, "auto"),
     "longitudinal": (grouped.longitudinal, "auto"),
     "group-rates": (partial(grouped.rates, family="poisson", groups=6), "auto"),
     "ltw-nuts": (_survival("ltw"), "nuts"),
+    "ltw-large-rare-level": (_survival("ltw", rows=10_000, every=1000), "auto"),
     "ltw-12-rows": (_survival("ltw", rows=12, follow_up=0.6), "auto"),
     "ltw-censored": (_survival("ltw", rows=60, follow_up=0.08), "auto"),
     "cure": (_survival("weibull", rows=60, follow_up=6, cure=True), "auto"),
