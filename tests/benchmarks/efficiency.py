@@ -65,9 +65,8 @@ def paper_baseline(family):
 
 
 def regression(table, formula, family="ltw", **options):
-    return partial(
-        lt.regression, table, formula, time="time", event="event", family=family, **options
-    )
+    options = {"time": "time", "event": "event", "family": family} | options
+    return partial(lt.regression, table, formula, **options)
 
 
 @case("veteran", 10)

@@ -35,6 +35,13 @@ def survival(rows, covariates=10, censored=0.3, skewed=False, levels=0, groups=0
     return table, formula
 
 
+def inspected(table):
+    """The same lifetimes, each seen only at visits on a schedule of its own."""
+    gap = table["time"].median() * np.random.default_rng(6).uniform(0.2, 0.4, len(table))
+    lower = np.where(table["event"], np.floor(table["time"] / gap) * gap, table["time"])
+    return table.assign(lower=lower, upper=np.where(table["event"], lower + gap, np.inf))
+
+
 def design(table, formula):
     """The covariates as numbers, for peers that take a matrix."""
     return pd.get_dummies(table[formula.split(" + ")], drop_first=True, dtype=float)

@@ -73,7 +73,7 @@ def sweep(factory, load, calls, refits):
             yield Row(name, twice(call)[1])
 
 
-def survival(rows, family="ltw", **options):
+def survival(rows, family="ltw", model=(), inspected=False, **options):
     table, formula = inputs.survival(size(rows, 300), **options)
     table["x0"] = table["x0"] > table["x0"].median()
     new = table.sample(size(1000, 10), replace=True, random_state=0)
@@ -89,8 +89,10 @@ def survival(rows, family="ltw", **options):
         held |= {f.__name__: drawn(f, fit, by="x0") for f in (lt.plot_survival, lt.plot_hazard)}
         plots = (lt.plot_coefficients, lt.plot_weibull, lt.plot_predictive, lt.plot_residuals)
         held |= {f.__name__: drawn(f, fit) for f in plots}
-        held["plot_calibration"] = drawn(lt.plot_calibration, fit, horizon)
-        rest = {f.__name__: partial(f, fit, horizon) for f in (lt.brier_score, lt.calibration)}
+        rest = {}
+        if not inspected:
+            held["plot_calibration"] = drawn(lt.plot_calibration, fit, horizon)
+            rest = {f.__name__: partial(f, fit, horizon) for f in (lt.brier_score, lt.calibration)}
         checks = (lt.ratios, lt.kaplan_meier, lt.residuals, lt.concordance, lt.predictive_check)
         rest |= {f.__name__: partial(f, fit) for f in checks}
         rest["contrast of rmst"] = partial(lt.contrast, fit, "x0", "rmst", new, horizon=horizon)
@@ -98,7 +100,10 @@ def survival(rows, family="ltw", **options):
             rest["loo by group"] = partial(lt.elpd, fit, "loo", group=frailty)
         return held, rest
 
-    factory = regression(table, formula, family, frailty=frailty)
+    model = dict(model, frailty=frailty)
+    if inspected:
+        table, model = inputs.inspected(table), model | {"time": ("lower", "upper"), "event": None}
+    factory = regression(table, formula, family, **model)
     yield from sweep(factory, lt.load, calls, refits=rows < 1000)
 
 
@@ -106,6 +111,11 @@ case("sweep-small", 30)(partial(survival, 300, covariates=5))
 for name, (_, options) in AWKWARD.items():
     case(f"sweep-{name}", 40)(partial(survival, 10_000, **options))
 case("sweep-frailty", 90)(partial(survival, 3000, covariates=5, groups=60, unbalanced=True))
+for family in ("lognormal", "gompertz", "gengamma", "spline"):
+    case(f"sweep-{family}", 30)(partial(survival, 2000, family, covariates=5))
+case("sweep-cure", 30)(partial(survival, 2000, model={"cure": "x1"}, covariates=5))
+case("sweep-shape", 30)(partial(survival, 2000, model={"shape_formula": "x1"}, covariates=5))
+case("sweep-intervals", 30)(partial(survival, 10_000, inspected=True, covariates=5))
 
 
 def grouped(factory, table, plots, others=(), group=None, refits=False):
