@@ -65,11 +65,17 @@ _SCALAR: dict[type, Callable[..., Any]] = {
 }
 
 
-def _elementwise(node: Apply, single: bool) -> Callable[..., Any] | None:
-    scalar, dtype = node.op.scalar_op, node.outputs[0].type.dtype
+def array_function(scalar: Any) -> Callable[..., Any] | None:
+    """The function on arrays that does what a scalar Op does, if there is one."""
     function = _SCALAR.get(type(scalar)) or getattr(scalar, "on_arrays", None)
     if function is None and getattr(scalar, "nfunc_spec", None):
-        function = import_func_from_string(scalar.nfunc_spec[0])
+        return import_func_from_string(scalar.nfunc_spec[0])
+    return function
+
+
+def _elementwise(node: Apply, single: bool) -> Callable[..., Any] | None:
+    scalar, dtype = node.op.scalar_op, node.outputs[0].type.dtype
+    function = array_function(scalar)
     if function is None or len(node.outputs) > 1:
         return None
     if isinstance(scalar, ps.Add | ps.Mul) and len(node.inputs) != 2:
@@ -109,7 +115,8 @@ def _any_op(node: Apply) -> Callable[..., Any]:
     return (lambda *values: run(values)[0]) if len(node.outputs) == 1 else lambda *v: run(v)
 
 
-def _implement(node: Apply, single: bool) -> Callable[..., Any]:
+def implementation(node: Apply, single: bool = False) -> Callable[..., Any]:
+    """A function from the values of a node's inputs to its output, or to a list of several."""
     op = node.op
     if isinstance(op, RNGConsumerOp):
         raise ValueError(
@@ -167,7 +174,7 @@ class Program:
         writable: set[Variable] = set()
         self._steps = []
         for node in nodes:
-            function = _implement(node, single)
+            function = implementation(node, single)
             uses.subtract(node.inputs)
             spent = [v for v in dict.fromkeys(node.inputs) if not uses[v]]
             reuse = None

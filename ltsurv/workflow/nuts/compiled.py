@@ -2,12 +2,12 @@
 
 ``nutpie.compile_pymc_model`` fixes the parameters' shapes and recompiles its wrappers in each
 process. This callback reads shapes and data from a table of addresses, so it serves every data set
-of a structure, and Numba keeps it on disk. The module holds every use of nutpie's internals.
+of a structure, and Numba keeps it on disk.
 """
 
 import hashlib
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import batched
 from typing import Any
 
@@ -15,24 +15,19 @@ import numba
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
-from nutpie.compile_pymc import CompiledPyMCModel, address_as_void_pointer
 from pytensor.compile.aliasing import add_supervisor_to_fgraph
 from pytensor.compile.mode import get_mode
-from pytensor.graph import FunctionGraph, rewrite_graph
+from pytensor.graph import FunctionGraph
 from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.link.numba.dispatch.basic import numba_funcify_ensure_cache
 
-from . import graphs, simd
-from .density import Density
-from .program import Program
-from .target import Target
+from .. import graphs
+from ..program import Program
+from ..target import Target
+from . import simd
+from .callback import SIGNATURE, Callback, pointer
+from .gradient import Gradient, gradient_of, stabilised
 
-_DOUBLES = numba.types.CPointer(numba.float64)
-_LOGP = numba.int64(numba.uint64, _DOUBLES, _DOUBLES, _DOUBLES, numba.types.voidptr)
-_EXPAND = numba.int64(numba.uint64, numba.uint64, _DOUBLES, _DOUBLES, numba.types.voidptr)
-
-# The sampler moves z. The model sees centre + z, with the leading part of z multiplied by root.
-# A positive return value counts as a divergence.
 _SOURCE = """
 def logp(size, z, gradient, result, address):
     table = carray(address, {length}, np.int64)
@@ -60,48 +55,37 @@ def logp(size, z, gradient, result, address):
 """
 
 
-@numba.cfunc(_EXPAND, cache=True)
-def _copy(size: int, _: int, point: Any, out: Any, __: Any) -> int:
-    for i in range(size):
-        out[i] = point[i]
-    return 0
+def compile_callback(target: Target, centre: np.ndarray, root: np.ndarray) -> Callback:
+    """The callback for a target, compiled once for each structure of model."""
+    offsets = [target.size if where is None else where.start for where in target.slices]
+    order, density = tuple(np.argsort(offsets, kind="stable").tolist()), target.density
+    kernel = density.cached(("compiled", order), lambda: _Kernel(gradient_of(density), order))
+    return kernel.bind(target, centre, root)
 
 
-class Kernel:
+class _Kernel:
     """The compiled gradient of one model structure."""
 
-    def __init__(self, density: Density, order: Sequence[int]) -> None:
+    def __init__(self, gradient: Gradient, order: Sequence[int]) -> None:
         point = pt.vector("point")
-        values = [density.values[i] for i in order]
+        values = [gradient.values[i] for i in order]
         # Shapes and offsets are inputs, so that the code does not depend on the data's size.
         layout = [[pt.lscalar() for _ in range(2 + value.ndim)] for value in values]
-        weights = [pt.vector() for _ in density.terms]
-        data = [variable.type() for variable in density.inputs]
-        free = [value.type() for value in values]
-
-        rest, terms = density.joint()
-        total = pt.add(
-            rest, *((w * term).sum() for w, (term, _) in zip(weights, terms, strict=True))
-        )
-        fresh = dict(zip([*values, *density.inputs], [*free, *data], strict=True))
-        total = rewrite_graph(
-            graphs.rebuild([total], fresh)[0], include=("canonicalize", "stabilize")
-        )
-        slopes = pt.grad(total, free, disconnected_inputs="ignore")
         pieces = {
             variable: variable.type.filter_variable(_piece(point, variable.ndim, *where))
-            for variable, where in zip(free, layout, strict=True)
+            for variable, where in zip(values, layout, strict=True)
         }
-        outputs = graphs.rebuild([total, pt.concatenate([s.ravel() for s in slopes])], pieces)
+        slope = pt.concatenate([gradient.slopes[i].ravel() for i in order])
+        outputs = graphs.rebuild([gradient.log_density, slope], pieces)
 
         # Whatever depends on the data alone is computed once, outside the compiled code.
         moving = graphs.dependence(outputs, {point: 1})
         fixed = graphs.frontier(outputs, lambda v: moving[v] == 1 or not _is_array(v))
-        self._fixed = Program([*data, *weights, *(v for where in layout for v in where)], fixed)
+        self._fixed = Program([*gradient.data, *(v for where in layout for v in where)], fixed)
         self._dtypes = [variable.dtype for variable in fixed]
         inputs = [variable.type() for variable in fixed]
         outputs = graphs.rebuild(outputs, dict(zip(fixed, inputs, strict=True)))
-        outputs = simd.vectorise(rewrite_graph(outputs, include=("canonicalize", "stabilize")))
+        outputs = simd.vectorise(stabilised(outputs))
         graph = FunctionGraph([point, *inputs], outputs, clone=False)
         # The supervisor keeps rewrites from overwriting the data.
         add_supervisor_to_fgraph(graph, [pytensor.In(variable) for variable in graph.inputs])
@@ -109,14 +93,7 @@ class Kernel:
         self._callback = _compile(graph, inputs)
         self._order = order
 
-    def bind(
-        self,
-        target: Target,
-        centre: np.ndarray,
-        root: np.ndarray,
-        start: Callable[[int], np.ndarray],
-    ) -> CompiledPyMCModel:
-        """A model that ``nutpie.sample`` takes, with one variable ``z``."""
+    def bind(self, target: Target, centre: np.ndarray, root: np.ndarray) -> Callback:
         layout, offset = [], 0
         for shape in (target.shapes[i] for i in self._order):
             layout += [offset, offset := offset + int(np.prod(shape)), *shape]
@@ -126,23 +103,7 @@ class Kernel:
         arrays = [np.pad(centre, (0, offset - target.size)), np.ascontiguousarray(root)]
         arrays += [np.asarray(v, d, order="C") for v, d in zip(fixed, self._dtypes, strict=True)]
         table = np.array([n for a in arrays for n in (a.ctypes.data, *a.shape)], dtype=np.int64)
-        size = target.size
-        return CompiledPyMCModel(
-            dims={},
-            compiled_logp_func=self._callback,
-            compiled_expand_func=_copy,
-            initial_point_func=start,
-            shared_data={str(i): array for i, array in enumerate(arrays)},
-            shared_var_keys={},
-            user_data=table,
-            n_expanded=size,
-            shape_info=(["z"], [slice(0, size)], [(size,)]),
-            logp_func=None,
-            expand_func=None,
-            _n_dim=size,
-            _shapes={"z": (size,)},
-            _coords={},
-        )
+        return Callback(self._callback, table, arrays)
 
 
 def _is_array(variable: Any) -> bool:
@@ -172,7 +133,7 @@ def _compile(graph: Any, inputs: Sequence[Any]) -> Any:
         "__name__": __name__,
         "np": np,
         "carray": numba.carray,
-        "pointer": address_as_void_pointer,
+        "pointer": pointer,
         "evaluate": evaluate,
     }
     identity = f"{__name__}{key}{source}{pytensor.__version__}{pytensor.config.numba__fastmath}"
@@ -180,4 +141,4 @@ def _compile(graph: Any, inputs: Sequence[Any]) -> Any:
     function = compile_numba_function_src(source, "logp", scope, cache_key=digest)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Cannot cache compiled", numba.NumbaWarning)
-        return numba.cfunc(_LOGP, cache=key is not None)(function)
+        return numba.cfunc(SIGNATURE, cache=key is not None)(function)

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from . import imports, parallel
-from .errors import SamplingError
-from .independence import Chains
-from .target import Target
+from .. import imports, parallel
+from ..errors import SamplingError
+from ..independence import Chains
+from ..target import Target
 
 _STATS = ("diverging", "energy", "n_steps", "step_size")
 _RENAMED = {"logp": "lp", "depth": "tree_depth", "mean_tree_accept": "acceptance_rate"}
@@ -25,16 +25,18 @@ def sample(
 ) -> Chains:
     """Run NUTS from scattered points, given a centre and a root of the leading covariance."""
     centre, root = geometry or (target.start, np.empty((0, 0)))
-    offsets = [target.size if where is None else where.start for where in target.slices]
-    order = tuple(np.argsort(offsets, kind="stable").tolist())
     # nutpie imports ArviZ and Matplotlib to format its results, which we take unformatted.
     with imports.without_collection(), imports.deferring("arviz"):
         import nutpie
         import pyarrow
 
-        from .nuts_kernel import Kernel
+        from .recording import record
 
-        kernel = target.density.cached(("nuts", order), lambda: Kernel(target.density, order))
+        callback = record(target, centre, root)
+        if callback is None:
+            from .compiled import compile_callback
+
+            callback = compile_callback(target, centre, root)
 
     def start(seed: int) -> np.ndarray:
         return np.random.default_rng(seed).uniform(-1.5, 1.5, target.size)
@@ -46,7 +48,7 @@ def sample(
 
     with parallel.one_blas_thread(), parallel.progress("NUTS", chains * (tune + draws)) as report:
         run = nutpie.sample(
-            kernel.bind(target, centre, root, start),
+            callback.as_model(target.size, start),
             chains=chains,
             draws=draws,
             tune=tune,

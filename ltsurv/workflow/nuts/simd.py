@@ -17,7 +17,7 @@ import pytensor.tensor as pt
 from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
 from pytensor.tensor.elemwise import Elemwise
 
-from . import graphs
+from .. import graphs
 
 _LOG_2_HIGH, _LOG_2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 _ROUNDER = 1.5 * 2.0**52  # Adding this leaves the nearest integer in a float's last bits.
