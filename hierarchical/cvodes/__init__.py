@@ -3,7 +3,7 @@
 ``system`` traces the user's function into SymPy, ``switches`` finds its breaks in time, and
 ``codegen`` writes it out as C callbacks. ``integrator`` drives CVODES over one stack of groups,
 ``kernel`` divides the groups into stacks, and ``library`` declares the C functions they call.
-``linking`` compiles all of that, and ``op`` puts it in a graph, with ``chain_rule`` for gradients.
+``linking`` compiles all of that, and ``op`` puts it in a graph.
 """
 
 from .library import SolverUnavailableError

@@ -85,6 +85,31 @@ def solve_draws(descriptor: int, inputs: tuple[Any, ...], sizes: tuple[int, ...]
         solve_draw(descriptor, one, sizes, out[draw])
 
 
+LOOP_SIGNATURE = types.intc(_INDICES, types.CPointer(_DOUBLES), *[types.voidptr] * 3)
+
+
+def solve_taped(context: Any, operands: Any, _: Any, __: Any, ___: Any) -> int:
+    """The kernel in the form of a NumPy loop, with the arguments that ``Solve.taped`` lays out."""
+    descriptor, n_groups, n_points, n_constants = context[0], context[1], context[2], context[3]
+    group = numba.carray(context, 4 + n_points)[4:]
+    known = numba.carray(operands[2], n_points + n_constants + 2)
+    t0 = n_points + n_constants
+    solved = _kernel(
+        descriptor,
+        n_groups,
+        n_points,
+        operands[0],
+        operands[1],
+        known[n_points:].ctypes,
+        group.ctypes,
+        operands[2],
+        known[t0],
+        known[t0 + 1 :].ctypes,
+        operands[3],
+    )
+    return 0 if solved else -1
+
+
 def kernel(
     descriptor: Any,
     n_groups: int,

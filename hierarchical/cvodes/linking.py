@@ -45,6 +45,12 @@ def batch_loop() -> Callable[..., None]:
 
 
 @cache
+def tape_loop() -> Any:
+    """``kernel.solve_taped``, as a C function. Call ``link`` first."""
+    return numba.cfunc(kernel.LOOP_SIGNATURE, **_options(kernel.solve_taped))(kernel.solve_taped)
+
+
+@cache
 def _link_kernel() -> Any:
     library.load()
     compiled = numba.cfunc(kernel.SIGNATURE, **_options(kernel.kernel))(kernel.kernel)

@@ -11,8 +11,9 @@ from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_
 from pytensor.tensor import TensorLike, TensorVariable
 from pytensor.tensor.rewriting.basic import register_specialize
 
+from ltsurv.workflow.nuts.tape import Cells, Tape, Value, shape_of
+
 from . import library, linking
-from .chain_rule import ChainRule
 from .kernel import solve_draw
 from .library import address_of
 from .system import System
@@ -142,6 +143,17 @@ class Solve(Op):
         linking.batch_loop()(address, arrays, self.sizes, out)
         return out.reshape(n_draws, n_points, *self.point_shape)
 
+    def taped(self, tape: Tape, *inputs: Value) -> Cells:
+        """Record a solve. The values come from the one with sensitivities, which then runs once."""
+        initial, parameters, constants, group, time, t0, atol = inputs
+        op = self.with_sensitivities()
+        header = [op.link().address, shape_of(initial)[0], len(time), np.size(constants)]
+        known = np.r_[time, np.ravel(constants), t0, atol]
+        context = np.r_[header, group].astype(np.int64)
+        size = (len(time), *op.point_shape)
+        out = tape.call(linking.tape_loop().address, context, [initial, parameters, known], size)
+        return out if self.sensitivities else Cells(out.addresses[:, 0])
+
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return [[name not in ("group", "atol")] for name in _INPUTS]
 
@@ -151,11 +163,20 @@ class Solve(Op):
         outputs: Sequence[Variable],
         cotangents: Sequence[Variable],
     ) -> list[Variable]:
-        initial, parameters, constants, group, time, t0, _ = inputs
-        solution = self.with_sensitivities()(*inputs)
-        chain_rule = ChainRule(self.unknown)
+        if self.sensitivities:
+            raise NotImplementedError(
+                "The ODE solver has no second derivatives. Take finite differences of the gradient."
+            )
+        initial, _, constants, group, time, t0, _ = map(pt.as_tensor, inputs)
+        slopes = pt.as_tensor(self.with_sensitivities()(*inputs))[:, 1:]
+        by_point = (slopes * pt.as_tensor(cotangents[0])[:, None]).sum(axis=2)
+        by_group = pt.zeros((initial.shape[0], by_point.shape[1]))[group].inc(by_point)
+        by_initial, count = pt.zeros_like(initial), self.sizes[1]
+        if any(self.unknown):
+            by_initial = by_initial[:, np.flatnonzero(self.unknown)].set(by_group[:, count:])
         return [
-            *chain_rule.make_node(initial, parameters, group, solution, cotangents[0]).outputs,
+            by_initial,
+            by_group[:, :count],
             grad_not_implemented(self, 2, constants, "Make the constant a parameter."),
             disconnected_type(),
             grad_not_implemented(self, 4, time, "Times must be known."),

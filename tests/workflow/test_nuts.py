@@ -85,6 +85,16 @@ def test_a_tape_gives_pymcs_density_and_its_slope(name):
     check(MODELS[name](), recording.record)
 
 
+def test_a_taped_ode_solve_gives_the_closed_forms_density_and_gradient():
+    found = []
+    for solver in ("exact", "cvodes"):
+        options = {"y": "count", "time": "time", "group": "replicate", "solver": solver}
+        target = Target(Density(hi.growth(hi.datasets.bacteria(), **options)))
+        callback = recording.record(target, target.start, np.empty((0, 0)))
+        found.append(np.hstack(call(callback, np.full(target.size, 0.1))))
+    np.testing.assert_allclose(*found, rtol=2e-3, atol=5e-3)
+
+
 def test_compiled_code_gives_pymcs_density_and_its_slope():
     check(MODELS["ltw"](), compiled.compile_callback)
 

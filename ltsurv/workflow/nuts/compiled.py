@@ -19,7 +19,7 @@ from pytensor.compile.aliasing import add_supervisor_to_fgraph
 from pytensor.compile.mode import get_mode
 from pytensor.graph import FunctionGraph
 from pytensor.link.numba.cache import compile_numba_function_src
-from pytensor.link.numba.dispatch.basic import numba_funcify_ensure_cache
+from pytensor.link.numba.dispatch.basic import numba_funcify_and_cache_key
 
 from .. import graphs
 from ..program import Program
@@ -117,7 +117,7 @@ def _piece(point: Any, ndim: int, first: Any, last: Any, *shape: Any) -> Any:
 
 
 def _compile(graph: Any, inputs: Sequence[Any]) -> Any:
-    evaluate, key = numba_funcify_ensure_cache(graph)
+    evaluate, key = numba_funcify_and_cache_key(graph)
     names = [f"input{i}" for i in range(len(inputs))]
     kinds = [(1, "float64"), (2, "float64"), *((v.ndim, v.dtype) for v in inputs)]
     lines, slot = [], 0

@@ -103,7 +103,8 @@ def play(size: int, z: Any, gradient: Any, result: Any, table: Any) -> int:
             operands[k] = step[2 + k] + (shift if step[2 + k] < 0 else 0)
         code, count = step[0], step[1]
         if code == Code.UFUNC:
-            _call(step[10], step[11], origin, at + 8, at + 48, step[12])
+            if _call(step[10], step[11], origin, at + 8, at + 48, step[12]):
+                return 1
             continue
         a, b, c = _doubles(operands[0]), _doubles(operands[1]), _doubles(operands[2])
         by_a, by_b, by_c = step[6] >> 3, step[7] >> 3, step[8] >> 3

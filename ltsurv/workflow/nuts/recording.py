@@ -101,6 +101,8 @@ def _translate(tape: Tape, node: Apply, inputs: list[Value]) -> Any:
         return implementation(node)(first.addresses)
     if any(0 in shape_of(value) for value in inputs if isinstance(value, Cells)):
         raise Unsuited
+    if hasattr(op, "taped"):
+        return op.taped(tape, *inputs)
     if isinstance(op, Elemwise):
         return _elementwise(tape, node, inputs)
     if isinstance(op, CAReduce):

@@ -5,6 +5,7 @@ broadcasting those addresses is done here, once, and costs the interpreter nothi
 """
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,13 +52,13 @@ class Tape:
         self._instructions: list[list[int]] = []
         self._arrays: dict[Any, np.ndarray] = {}
         self._done: dict[Any, np.ndarray] = {}
-        self._used = 0
+        self._used, self._limit = 0, MOST_WORK
         self.z = Cells(self._allocate(size))
 
     def _allocate(self, count: int) -> np.ndarray:
         first = self._used
         self._used += count
-        if self._used > MOST_WORK:
+        if self._used > self._limit:
             raise Unsuited
         return WORK + 8 * np.arange(first, self._used)
 
@@ -100,6 +101,11 @@ class Tape:
             return _Run(flat[0], stride)
         return _Run(self._new(Code.GATHER, flat.size, [_Run(self._keep(flat), 8)])[0], 8)
 
+    def _packed(self, value: Value) -> _Run:
+        if isinstance(value, Cells):
+            return self._run(value.addresses, packed=True)
+        return _Run(self._keep(np.asarray(value, dtype=float)), 8)
+
     def _copy(self, addresses: np.ndarray) -> np.ndarray:
         """A copy that nothing else shares, to be changed in place."""
         out = self._allocate(addresses.size)
@@ -139,13 +145,20 @@ class Tape:
     def product(self, matrix: Value, vector: Value) -> Cells:
         """A matrix times a vector."""
         count, width = shape_of(matrix)
-        a, b = (
-            self._run(v.addresses, packed=True).first
-            if isinstance(v, Cells)
-            else self._keep(np.asarray(v, dtype=float))
-            for v in (matrix, vector)
-        )
-        return Cells(self._new(Code.PRODUCT, count, [_Run(a, 8 * width), _Run(b, 8)]))
+        runs = [self._packed(matrix)._replace(stride=8 * width), self._packed(vector)]
+        return Cells(self._new(Code.PRODUCT, count, runs))
+
+    def call(
+        self, function: int, context: np.ndarray, values: Sequence[Value], shape: tuple[int, ...]
+    ) -> Cells:
+        """Call a costly C function that has the signature of a NumPy loop, on up to three arrays.
+
+        An Op uses this in a method ``taped(tape, *inputs)``.
+        """
+        # Next to such a function, compiling the arithmetic around it would gain little.
+        self._limit += MOST_WORK
+        runs, loop = list(map(self._packed, values)), (function, self._keep(context), 0)
+        return Cells(self._new(Code.UFUNC, prod(shape), runs, loop).reshape(shape))
 
     def join(self, values: Sequence[Value]) -> Cells:
         """The elements of several arrays as one vector."""
