@@ -16,7 +16,7 @@ from ..workflow.tables import Table
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_READ, _MOST_AVERAGED, _MOST_STEPS = 20_000, 250, 2000
+_MOST_READ, _MOST_AVERAGED, _MOST_STEPS = 20_000, 120, 2000
 
 Fits = Fit | Mapping[Any, Fit]
 

@@ -10,7 +10,7 @@ from ..workflow import Fit
 from .frailties import Frailty
 from .mixture import Mixture
 from .population import Given, Population, Seed, numbers
-from .tiles import compute, probability
+from .tiles import Quantity, compute, probability
 
 _CURVES = {
     "survival": lambda mixture, t: np.exp(np.minimum(mixture.log_sf(t), 0)),
@@ -22,10 +22,20 @@ _CURVES = {
 def curve(name: str, people: Population, times: ArrayLike) -> xr.DataArray:
     """A population's survival, hazard or cumulative hazard."""
     at = numbers("times", times)
-    method = probability if name == "survival" else compute
-    values = method(
-        people, lambda mixture, *_: _CURVES[name](mixture, at.reshape(1, -1, 1)), at.size
-    )
+    family = people.recipe.family
+    # A family with no inverse rests on special functions, unless it is a spline.
+    costly = family.inverse is None and not family.knots.size and not people.standardize
+
+    def quantity(name: str) -> Quantity:
+        return lambda mixture, *_: _CURVES[name](mixture, at.reshape(1, -1, 1))
+
+    if name != "survival":
+        values = compute(people, quantity(name), at.size, costly=costly)
+    elif costly:
+        values = compute(people, quantity("cumulative_hazard"), at.size, costly=True)
+        np.exp(np.negative(values, out=values), out=values)
+    else:
+        values = probability(people, quantity(name), at.size)
     return people.label(name, values, time=at)
 
 

@@ -157,7 +157,8 @@ class Mixture:
         """The log survival at `FAR`, and the power of time with which it falls there."""
         values = self.log_sf(np.array([FAR / np.e**10, FAR]).reshape(1, 2, 1))
         before, last = values[:, :1], values[:, 1:]
-        gone = ~(last > -np.inf)
+        # A family may cap its cumulative hazard short of overflow, which would pass for a plateau.
+        gone = ~(last > -FAR)
         with np.errstate(invalid="ignore"):
             return np.where(gone, -np.inf, last), np.where(gone, np.inf, (before - last) / 10)
 

@@ -170,7 +170,7 @@ class Population:
         def column(values: np.ndarray) -> np.ndarray:
             return values[self.first[which]].reshape(1, -1, 1, 1)
 
-        start = column(self._start)[:, : 1 if self._one_start else None]
+        start = self._start[:1].reshape(1, 1, 1, 1) if self._one_start else column(self._start)
         background = self._background and self._background.rearranged(column)
         return Mixture(
             self.recipe.family, [eta, *shapes], log_weight, start, background

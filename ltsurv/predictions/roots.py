@@ -4,7 +4,7 @@ import numpy as np
 
 from .mixture import FAR, Mixture, evaluate
 
-_TOLERANCE = 1e-9  # on log time; Newton's last step leaves about its square
+_TOLERANCE = 1e-12  # on log time; a Newton step leaves about its square
 _TRUSTED_STEPS = 12
 
 
@@ -32,7 +32,8 @@ def time_at(mixture: Mixture, log_sf: np.ndarray, guess: float) -> np.ndarray:
             newton = x + np.clip(gap * value / (elapsed * rate), -reach, reach)
             trusted = (newton >= low) & (newton <= high) & (step < _TRUSTED_STEPS or step % 2 == 0)
             moved = np.where(trusted, newton, np.clip((low + high) / 2, x - reach, x + reach))
-            x, done = np.where(done, x, moved), done | (np.abs(moved - x) < _TOLERANCE)
+            close = np.abs(moved - x) < np.where(trusted, _TOLERANCE**0.5, _TOLERANCE)
+            x, done = np.where(done, x, moved), done | close
             if done.all():
                 break
     return np.where(never, np.inf, origin + np.exp(x))

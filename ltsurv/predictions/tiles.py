@@ -1,6 +1,7 @@
 """Compute a quantity for a population on threads, never holding draws times rows but the result."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -13,6 +14,7 @@ from .population import Population
 
 _HELD = 1_000_000
 """Rows times draws of each parameter that a thread holds at once."""
+_MOST_GRIDDED = 4  # parameters
 
 Quantity = Callable[[Mixture, slice, slice], np.ndarray]
 """From a mixture, and which distinct rows and draws it holds, to values (row, width, draw)."""
@@ -25,29 +27,37 @@ class _Tile:
 
     def __init__(self, people: Population, rows: slice, draws: slice) -> None:
         self.people, self.rows, self.draws = people, rows, draws
-        self.eta, *self.shapes = people.parameters(rows, draws)
+        self.parameters = people.parameters(rows, draws)
 
-    def blocks(self, quantity: Quantity, cost: int, eta: np.ndarray | None = None) -> Blocks:
-        """Evaluate in blocks that fit the cache, given ``cost`` evaluations of each row at once."""
-        eta = self.eta if eta is None else eta
-        for part in slices(len(eta), BLOCK // (eta.shape[1] * self.people.nodes * cost)):
+    def blocks(self, quantity: Quantity, cost: int, at: list[np.ndarray] | None = None) -> Blocks:
+        """Evaluate in blocks that fit the cache, given ``cost`` evaluations of each row at once.
+
+        ``at`` replaces the rows' parameters.
+        """
+        at = at or self.parameters
+        count, size = at[0].shape
+        for part in slices(count, BLOCK // (size * self.people.nodes * cost)):
             rows = slice(self.rows.start + part.start, self.rows.start + part.stop)
-            parameters = [array[part] if len(array) > 1 else array for array in (eta, *self.shapes)]
-            yield (
-                rows,
-                quantity(self.people.mixture(parameters, rows, self.draws), rows, self.draws),
-            )
+            parameters = [array[part] if len(array) > 1 else array for array in at]
+            mixture = self.people.mixture(parameters, rows, self.draws)
+            yield rows, quantity(mixture, rows, self.draws)
 
-    def values(self, quantity: Quantity, cost: int, eta: np.ndarray | None = None) -> np.ndarray:
+    def values(
+        self, quantity: Quantity, cost: int, at: list[np.ndarray] | None = None
+    ) -> np.ndarray:
         """The `blocks` as one array."""
-        return np.concatenate([values for _, values in self.blocks(quantity, cost, eta)])
+        return np.concatenate([values for _, values in self.blocks(quantity, cost, at)])
 
     def interpolant(self, quantity: Quantity, cost: int) -> Interpolant | None:
-        """A quantity as a function of the linear predictor, if the rows differ only in that."""
-        if not self.people.same_course or any(len(shape) > 1 for shape in self.shapes):
+        """A quantity as a function of the parameters, if the rows differ only in those."""
+        if not self.people.same_course:
             return None
+        function = partial(self.values, quantity, cost)
+        # An average over frailties depends on the draw's SD too.
+        shared = self.people.nodes == 1 and len(self.parameters) <= _MOST_GRIDDED
         with np.errstate(divide="ignore"):
-            return interpolate(lambda eta: self.values(quantity, cost, eta), self.eta)
+            found = interpolate(function, self.parameters, by_draw=False) if shared else None
+            return found or interpolate(function, self.parameters, by_draw=True)
 
     def positive_values(self, quantity: Quantity, cost: int) -> np.ndarray:
         """As `values`, for a costly quantity whose logarithm is smooth."""
@@ -69,11 +79,11 @@ class _Tile:
         """Each row's share of the population, as (row, draw)."""
         log_shares = self.log_shares()
         shares = np.exp(log_shares - log_shares.max(axis=0))
-        return np.broadcast_to((shares / shares.sum(axis=0))[:, 0], self.eta.shape)
+        return np.broadcast_to((shares / shares.sum(axis=0))[:, 0], self.parameters[0].shape)
 
     def pooled(self, quantity: Quantity) -> np.ndarray:
         """A quantity of the rows as one population."""
-        mixture = self.people.mixture([self.eta, *self.shapes], self.rows, self.draws)
+        mixture = self.people.mixture(self.parameters, self.rows, self.draws)
         return quantity(mixture.pooled(self.log_shares()), slice(0, 1), self.draws)
 
 

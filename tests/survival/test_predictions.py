@@ -131,6 +131,12 @@ def test_generalised_gamma_mean_is_infinite_when_its_tail_is_heavy():
     assert lt.mean(fit, NEW, draws=FEW).values == pytest.approx(expected, rel=1e-7)
 
 
+def test_generalised_gamma_mean_is_finite_when_its_tail_is_very_light():
+    # With Q = 1 it is the Weibull of shape 1 / sigma.
+    fit = with_draws(veteran("gengamma"), beta=0, sigma=0.3, Q=1.0)
+    assert lt.mean(fit, NEW, draws=FEW).values == pytest.approx(special.gamma(1.3), rel=1e-7)
+
+
 def test_a_gompertz_that_levels_off_has_an_infinite_mean_and_a_finite_rmst():
     fit = with_draws(veteran("gompertz"), beta=[np.log(0.2), 0], shape=-0.1)
     assert lt.survival(fit, NEW, 1e4).values == pytest.approx(0.135335, abs=1e-6)
@@ -381,6 +387,34 @@ def test_many_rows_agree_with_a_few_at_a_time(family):
     mean = lt.survival(fit, new, times).mean("row")
     pooled = lt.survival(fit, new, times, given=20, standardize=True)
     np.testing.assert_allclose(pooled, mean / mean[..., 0], atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [
+        ("ltw", {}),
+        ("gengamma", {}),
+        ("weibull", {"shape_formula": "age"}),
+        ("gamma", {"cure": "age"}),
+    ],
+    ids=str,
+)
+def test_a_grid_over_all_draws_agrees_with_rows_and_draws_taken_a_few_at_a_time(family, options):
+    fit, rng = veteran(family, **options), np.random.default_rng(1)
+    new = pd.DataFrame({"karno": rng.uniform(10, 99, 600), "age": rng.uniform(40, 80, 600)})
+    for predict, arguments in [
+        (lt.survival, {"times": [0, 30, 400]}),
+        (lt.hazard, {"times": [5, 30, 400], "given": 20}),
+        (lt.rmst, {"horizon": [100, 300]}),
+        (lt.mean, {}),
+    ]:
+        few = predict(fit, new[::149], draws=FEW, **arguments)
+        batch = predict(fit, new, **arguments).sel(row=few["row"], draw=few["draw"])
+        np.testing.assert_allclose(batch, few, rtol=5e-8, atol=1e-12)
+    times = np.linspace(20, 900, 40)
+    pooled = lt.survival(fit, new, times, standardize=True)
+    each = lt.survival(fit, new, times, draws=FEW)
+    np.testing.assert_allclose(pooled.sel(draw=each["draw"]), each.mean("row"), atol=1e-8)
 
 
 @pytest.mark.filterwarnings("ignore::ltsurv.DataWarning")
