@@ -46,10 +46,10 @@ class Interpolant(NamedTuple):
         _, *degrees, width = self.coefficients.shape
         by_row = 1 + (len(degrees) > 1 and self.places[1].shape[1] > 1)
         second = degrees[1] if by_row == 2 else 1
-        held = max(rows * max(degrees[0], second * width), prod(degrees[:by_row]) * width)
+        held = max(rows * max(degrees[0] / 2, second * width), prod(degrees[:by_row]) * width)
         for some in slices(size, 4 * BLOCK // held):
             bases = [
-                chebvander(places[some], count - 1).transpose(0, 2, 1)
+                _basis(places[some], count)
                 for places, count in zip(self.places, degrees, strict=True)
             ]
             count = some.stop - some.start
@@ -85,6 +85,16 @@ class Interpolant(NamedTuple):
             moments = first @ (second * shares.T[some, None]).transpose(0, 2, 1)
             found[some] = np.einsum("dij,dijw->dw", moments, series)
         return (found + self.infinite).T
+
+
+def _basis(x: np.ndarray, count: int) -> np.ndarray:
+    """``chebvander`` as (draw, degree, row), without its temporary arrays."""
+    basis, twice = np.empty((count + 1, *x.shape)), 2 * x
+    basis[0], basis[1] = 1, x
+    for degree in range(2, count):
+        np.multiply(twice, basis[degree - 1], out=basis[degree])
+        basis[degree] -= basis[degree - 2]
+    return basis[:count].transpose(1, 0, 2)
 
 
 @cache

@@ -48,21 +48,34 @@ class _Tile:
         """The `blocks` as one array."""
         return np.concatenate([values for _, values in self.blocks(quantity, cost, at)])
 
-    def interpolant(self, quantity: Quantity, cost: int) -> Interpolant | None:
+    def interpolant(
+        self, quantity: Quantity, cost: int, at: list[np.ndarray]
+    ) -> Interpolant | None:
         """A quantity as a function of the parameters, if the rows differ only in those."""
         if not self.people.same_course:
             return None
         function = partial(self.values, quantity, cost)
         # An average over frailties depends on the draw's SD too.
-        shared = self.people.nodes == 1 and len(self.parameters) <= _MOST_GRIDDED
+        shared = self.people.nodes == 1 and len(at) <= _MOST_GRIDDED
         with np.errstate(divide="ignore"):
-            found = interpolate(function, self.parameters, by_draw=False) if shared else None
-            return found or interpolate(function, self.parameters, by_draw=True)
+            found = interpolate(function, at, by_draw=False) if shared else None
+            return found or interpolate(function, at, by_draw=True)
 
-    def positive_values(self, quantity: Quantity, cost: int) -> np.ndarray:
+    def positive_values(
+        self, quantity: Quantity, cost: int, at: list[np.ndarray] | None = None
+    ) -> np.ndarray:
         """As `values`, for a costly quantity whose logarithm is smooth."""
-        curve = self.interpolant(lambda *block: np.log(quantity(*block)), cost)
-        return self.values(quantity, cost) if curve is None else np.exp(curve.values())
+        at = at or self.parameters
+        eta = at[0].mean(axis=1)
+        low, high = np.quantile(eta, [0.03, 0.97])
+        usual = (low <= eta) & (eta <= high)
+        if self.people.same_course and len(eta) > 100 and 2 * (high - low) < np.ptp(eta):
+            # A few outlying rows would raise the degree of the series for all.
+            parts = [[a[rows] if len(a) > 1 else a for a in at] for rows in (usual, ~usual)]
+            found = np.concatenate([self.positive_values(quantity, cost, part) for part in parts])
+            return found[np.argsort(np.argsort(~usual, kind="stable"))]
+        curve = self.interpolant(lambda *block: np.log(quantity(*block)), cost, at)
+        return self.values(quantity, cost, at) if curve is None else np.exp(curve.values())
 
     def costly_blocks(self, quantity: Quantity, cost: int) -> Blocks:
         """`positive_values` as one block."""
@@ -152,7 +165,7 @@ def probability(people: Population, quantity: Quantity, width: int) -> np.ndarra
     people.check_size(width)
 
     def mean(tile: _Tile) -> np.ndarray:
-        if (curve := tile.interpolant(quantity, width)) is not None:
+        if (curve := tile.interpolant(quantity, width, tile.parameters)) is not None:
             return np.clip(curve.mean(tile.shares()), 0, 1)[None]
         return tile.pooled(quantity)
 

@@ -402,6 +402,7 @@ def test_many_rows_agree_with_a_few_at_a_time(family):
 def test_a_grid_over_all_draws_agrees_with_rows_and_draws_taken_a_few_at_a_time(family, options):
     fit, rng = veteran(family, **options), np.random.default_rng(1)
     new = pd.DataFrame({"karno": rng.uniform(10, 99, 600), "age": rng.uniform(40, 80, 600)})
+    new.loc[[149, 150], "karno"] = [-100, 250]
     for predict, arguments in [
         (lt.survival, {"times": [0, 30, 400]}),
         (lt.hazard, {"times": [5, 30, 400], "given": 20}),
