@@ -22,9 +22,10 @@ __all__ = ["bacteria", "beta_blockers", "cancer", "sleep"]
 def beta_blockers(pooling: str = "partial", data: Any = None) -> pm.Model:
     r"""Build the meta-analysis of problem 17.1.
 
-    The control arm has log odds :math:`\mu_i` and the treated arm :math:`\mu_i + \delta_i`, both
-    Normal(0, 10). Partial pooling makes :math:`\delta_i` Normal(:math:`d, \sigma`), with :math:`d`
-    Normal(0, 10) and :math:`\sigma` HalfCauchy(2.5).
+    The control arm has log odds :math:`\mu_i` and the treated arm :math:`\mu_i + \delta_i`, where
+    :math:`\mu_i` and :math:`\delta_i` are each Normal(0, 10). Partial pooling makes
+    :math:`\delta_i` Normal(:math:`d, \sigma`), with :math:`d` Normal(0, 10) and :math:`\sigma`
+    HalfCauchy(2.5).
 
     Parameters
     ----------

@@ -24,13 +24,13 @@ _FACTORIES: dict[str, Callable[..., Any]] = {
 }
 
 
-def load(path: str | os.PathLike[str], **callables: Callable[..., Any]) -> Fit:
+def load(path: str | os.PathLike[str], **functions: Callable[..., Any]) -> Fit:
     """Read a file that ``fit.save`` wrote, and rebuild its model. No code in the file is run.
 
     Parameters
     ----------
     path : path
-    **callables
+    **functions
         The functions that you gave to the factory, which are not saved: ``rhs=`` or ``solution=``.
 
     Examples
@@ -42,4 +42,4 @@ def load(path: str | os.PathLike[str], **callables: Callable[..., Any]) -> Fit:
     ...     hi.load(f"{folder}/cancer.nc").posterior.equals(fit.posterior)
     True
     """
-    return storage.load(path, _FACTORIES, **callables)
+    return storage.load(path, _FACTORIES, **functions)

@@ -1,7 +1,7 @@
 """What was observed of each lifetime, and its likelihood under any kind of censoring."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pymc as pm
@@ -13,21 +13,36 @@ from .workflow.tables import Table
 _EVENT_NAMES = {"event", "status", "cens", "censor", "censored", "dead", "death", "died", "failed"}
 
 
-class Times(NamedTuple):
+class Lifetimes(NamedTuple):
     """Each lifetime lies in (lower, upper], and is known to exceed entry.
 
     An event has equal bounds. Right censoring has an infinite upper bound, and left censoring a
-    lower bound of zero.
+    lower bound of zero. ``weights`` counts the lifetimes that each row stands for.
     """
 
     lower: np.ndarray
     upper: np.ndarray
     entry: np.ndarray
+    weights: np.ndarray
+
+    def take(self, rows: np.ndarray) -> Self:
+        """Some of the rows."""
+        return type(self)(*(column[rows] for column in self))
 
     @property
     def failed(self) -> np.ndarray:
         """Whether the event is known to have happened."""
         return np.isfinite(self.upper)
+
+    @property
+    def bracketed(self) -> np.ndarray:
+        """Which rows are left- or interval-censored."""
+        return self.failed & (self.lower < self.upper)
+
+    @property
+    def last_seen(self) -> np.ndarray:
+        """The last finite bound on each lifetime."""
+        return np.where(self.failed, self.upper, self.lower)
 
     @property
     def typical(self) -> np.ndarray:
@@ -36,17 +51,25 @@ class Times(NamedTuple):
 
     def kinds(self) -> dict[str, np.ndarray]:
         """The rows that each term of the likelihood covers. Censoring at zero needs none."""
-        between = self.failed & (self.lower < self.upper)
         return {
             "events": self.lower == self.upper,
             "right_censored": ~self.failed & (self.lower > 0),
-            "left_censored": between & (self.lower == 0),
-            "interval_censored": between & (self.lower > 0),
+            "left_censored": self.bracketed & (self.lower == 0),
+            "interval_censored": self.bracketed & (self.lower > 0),
             "delayed_entry": self.entry > 0,
         }
 
+    def at_risk(self, times: np.ndarray) -> np.ndarray:
+        """The number who entered before each time, or at the outset, and last until it."""
+        outset = np.where(self.entry == self.entry.min(), np.nextafter(self.entry, -1), self.entry)
+        entered, left = (
+            np.bincount(np.searchsorted(times, bounds, "right"), self.weights, len(times) + 1)
+            for bounds in (outset, self.lower)
+        )
+        return np.cumsum(entered - left)[:-1]
 
-def read_times(table: Table, time: Any, event: Any, event_value: Any, entry: Any) -> Times:
+
+def read_times(table: Table, time: Any, event: Any, event_value: Any, entry: Any) -> Lifetimes:
     """Check the columns that give the outcome."""
     if event is None and event_value is not None:
         raise ValueError("event_value= needs event=, the name of the column that holds it.")
@@ -74,7 +97,7 @@ def read_times(table: Table, time: Any, event: Any, event_value: Any, entry: Any
         '"upper"). Otherwise correct or drop those rows.',
     )
     if entry is None:
-        return Times(lower, upper, np.zeros(len(table)))
+        return Lifetimes(lower, upper, np.zeros(len(table)), np.ones(len(table)))
     start = table.non_negative(entry)
     leaves = np.where(np.isfinite(upper), upper, lower)
     table.refuse(
@@ -83,7 +106,7 @@ def read_times(table: Table, time: Any, event: Any, event_value: Any, entry: Any
         f'is at or after the exit in "{time}"',
         "Entry and exit must be on one clock, with entry first. Correct or drop those rows.",
     )
-    return Times(np.maximum(lower, start), upper, start)
+    return Lifetimes(np.maximum(lower, start), upper, start, np.ones(len(table)))
 
 
 def _all_events(table: Table) -> np.ndarray:

@@ -98,9 +98,10 @@ def load(path: str | os.PathLike[str], **functions: Any) -> Fit:
 
     Examples
     --------
-    >>> path = getfixture("tmp_path") / "ltw.nc"
-    >>> lt.fit(lt.paper.model("ltw"), random_seed=1).save(path)
-    >>> lt.load(path).method
+    >>> from tempfile import TemporaryDirectory
+    >>> with TemporaryDirectory() as folder:
+    ...     lt.fit(lt.paper.model("ltw"), random_seed=1).save(f"{folder}/ltw.nc")
+    ...     lt.load(f"{folder}/ltw.nc").method
     'independence'
     """
     from .workflow import storage

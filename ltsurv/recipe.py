@@ -42,6 +42,7 @@ class SurvivalRecipe(Recipe):
             self.weights = table.counts(get("weights"))
             total = self.weights.sum(dtype=float)
             limits.OBSERVATIONS.check(total, "The weights add up to", "Are they frequencies?")
+            self.times = self.times._replace(weights=1.0 * self.weights)
         if not self.weights[self.times.typical > 0].any():
             raise DataError("Every row has a time or a weight of 0, so there is nothing to fit.")
         column = get("background_hazard")
@@ -135,7 +136,7 @@ class SurvivalRecipe(Recipe):
             statement.model.add_coord(self.group_dim, self.groups.categories)
             p["frailty"] = declare_frailty(statement, p["beta"], curves)
             arrays["group"] = self.groups.codes.astype(np.int64)
-        arrays |= self.times._asdict()
+        arrays |= {name: getattr(self.times, name) for name in ("lower", "upper", "entry")}
         if self.background is not None:
             arrays["background"] = self.background
         # The events go in a Potential too. As an observed variable they would be all that

@@ -1,52 +1,15 @@
 """Estimates of survival that assume no family: Kaplan and Meier's, and Turnbull's."""
 
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ..predictions.population import last_seen, survival_recipe
+from ..censoring import Lifetimes
+from ..predictions.cohort import survival_recipe
 from ..workflow import Fit
 from ..workflow.errors import ReliabilityWarning, warn
 from ..workflow.tables import Table
-
-
-class Sample(NamedTuple):
-    """Lifetimes in (lower, upper], or at that time if the two are equal, seen from ``entry``."""
-
-    lower: np.ndarray
-    upper: np.ndarray
-    entry: np.ndarray
-    weights: np.ndarray
-
-    @classmethod
-    def of(cls, recipe: Any) -> Self:
-        """The fitted rows."""
-        times = recipe.times
-        return cls(times.lower, times.upper, times.entry, recipe.weights.astype(float))
-
-    def take(self, rows: np.ndarray) -> Self:
-        """Some of the rows."""
-        return type(self)(*(column[rows] for column in self))
-
-    @property
-    def failed(self) -> np.ndarray:
-        """Which rows are known to have had their event."""
-        return np.isfinite(self.upper)
-
-    @property
-    def bracketed(self) -> np.ndarray:
-        """Which rows are left- or interval-censored."""
-        return self.failed & (self.lower < self.upper)
-
-    def at_risk(self, times: np.ndarray) -> np.ndarray:
-        """The number who entered before each time, or at the outset, and last until it."""
-        outset = np.where(self.entry == self.entry.min(), np.nextafter(self.entry, -1), self.entry)
-        entered, left = (
-            np.bincount(np.searchsorted(times, bounds, "right"), self.weights, len(times) + 1)
-            for bounds in (outset, self.lower)
-        )
-        return np.cumsum(entered - left)[:-1]
 
 
 class Steps(NamedTuple):
@@ -63,7 +26,7 @@ class Steps(NamedTuple):
         return np.r_[1, self.survival][np.searchsorted(self.time, times, side)]
 
 
-def _support(sample: Sample) -> np.ndarray:
+def _support(sample: Lifetimes) -> np.ndarray:
     """The times at which the estimate can drop: the right ends of the innermost intervals."""
     exact = sample.upper[sample.failed & ~sample.bracketed]
     if not sample.bracketed.any():
@@ -73,7 +36,7 @@ def _support(sample: Sample) -> np.ndarray:
     return np.union1d(exact, ends[following[following < len(ends)]])
 
 
-def _coarsened(sample: Sample, points: int) -> Sample:
+def _coarsened(sample: Lifetimes, points: int) -> Lifetimes:
     """Round bounds up to a grid of quantiles. An interval within one cell becomes an event."""
     bounds = np.unique(np.r_[sample.lower, sample.upper[sample.failed]])
     if len(bounds) <= points:
@@ -83,12 +46,12 @@ def _coarsened(sample: Sample, points: int) -> Sample:
     entry = np.maximum(np.minimum(np.searchsorted(grid, sample.entry), upper - 1), 0)
     kind, keys = pd.factorize((np.maximum(lower, entry) * len(grid) + upper) * len(grid) + entry)
     lower, upper, entry = np.unravel_index(keys, (len(grid),) * 3)
-    return Sample(
+    return Lifetimes(
         grid[lower], grid[upper], np.where(entry, grid[entry], 0), np.bincount(kind, sample.weights)
     )
 
 
-def estimate(sample: Sample, *, rough: bool = False) -> Steps:
+def estimate(sample: Lifetimes, *, rough: bool = False) -> Steps:
     """The product-limit estimate. Events in intervals are shared out by EM, as in Turnbull's.
 
     ``rough`` asks for no more precision than a plot can show.
@@ -96,6 +59,7 @@ def estimate(sample: Sample, *, rough: bool = False) -> Steps:
     sample = sample.take(sample.weights > 0)
     if rough and sample.bracketed.any():
         sample = _coarsened(sample, 150)
+    sample = sample.take(np.argsort(sample.lower))  # Sorted times are searched for faster.
     time = _support(sample)
 
     def cell(bounds: np.ndarray) -> np.ndarray:
@@ -120,27 +84,27 @@ def estimate(sample: Sample, *, rough: bool = False) -> Steps:
     first, last = cell(np.maximum(inside.lower, inside.entry)), cell(inside.upper)
 
     def share_out(mass: np.ndarray) -> np.ndarray:
-        beyond = np.r_[np.cumsum(mass[::-1])[::-1], 0]
+        beyond = np.concatenate([mass[::-1].cumsum()[::-1], [0]])
         pull = inside.weights / np.maximum(beyond[first] - beyond[last], 1e-300)
         return known + np.maximum(mass * np.cumsum(tally(first, pull) - tally(last, pull)), 0)
 
     found = steps(share_out(np.ones(len(time))))
     for _ in range(300 if rough else 20_000):
         # Late entrants may follow a risk set that died out, and need some mass left for them.
-        hazard = np.minimum(found.events / np.maximum(found.at_risk, 1e-12), 1 - 1e-7)
-        mass = hazard * np.r_[1, np.cumprod(1 - hazard)[:-1]]
+        mass = np.minimum(found.events / np.maximum(found.at_risk, 1e-12), 1 - 1e-7)
+        mass[1:] *= (1 - mass[:-1]).cumprod()
         before, found = found, steps(share_out(mass))
         change = np.abs(found.survival - before.survival).max()
-        if change < (2e-5 if rough else 1e-8):
+        if change < (2e-4 if rough else 1e-8):
             break
     return found._replace(settled=rough or change < 1e-6)
 
 
-def censoring(sample: Sample) -> Steps:
+def censoring(sample: Lifetimes) -> Steps:
     """The chance of being still under observation. An event comes before a tied censoring."""
-    exits = last_seen(sample)
+    exits = sample.last_seen
     lower = np.where(sample.failed, np.nextafter(exits, 0), exits)
-    reverse = Sample(lower, np.where(sample.failed, np.inf, exits), sample.entry, sample.weights)
+    reverse = Lifetimes(lower, np.where(sample.failed, np.inf, exits), sample.entry, sample.weights)
     return estimate(reverse.take(exits > sample.entry))
 
 
@@ -181,7 +145,7 @@ def kaplan_meier(fit: Fit, by: str | None = None) -> pd.DataFrame:
     1   2.0    135.0     1.0     0.978
     """
     recipe, parts = survival_recipe(fit), []
-    sample = Sample.of(recipe)
+    sample = recipe.times
     for label, rows in groups_of(recipe.table, by).items():
         columns = estimate(sample.take(rows))._asdict()
         if not columns.pop("settled"):

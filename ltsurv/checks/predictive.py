@@ -7,12 +7,14 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from ..censoring import Lifetimes
 from ..predictions import simulate
-from ..predictions.population import Population, Seed, last_seen, numbers, survival_recipe
+from ..predictions.cohort import Cohort, numbers, survival_recipe
 from ..predictions.tiles import posterior_mean
 from ..workflow import Fit
-from ..workflow.parallel import slices
-from .estimators import Sample, censoring, estimate
+from ..workflow.parallel import in_threads, slices
+from ..workflow.sampling import Seed
+from .estimators import censoring, estimate
 
 _MOST_REPLICATED = 10_000
 
@@ -53,10 +55,10 @@ def residuals(fit: Fit, *, life_table: Any = None, draws: int | None = 400) -> p
     128
     """
     recipe = all_cause_recipe(fit, life_table)
-    sample = Sample.of(recipe)
-    bounds = [sample.lower, last_seen(sample)] if sample.bracketed.any() else [sample.lower]
+    sample = recipe.times
+    bounds = [sample.lower, sample.last_seen] if sample.bracketed.any() else [sample.lower]
     times = np.stack(bounds, axis=1)[:, :, None]
-    people = Population(fit, None, sample.entry, life_table=life_table, draws=draws, merge=False)
+    people = Cohort(fit, None, sample.entry, life_table=life_table, draws=draws, merge=False)
     spent = posterior_mean(
         people, lambda mixture, rows, _: 0 - mixture.log_sf(times[rows]), len(bounds)
     )
@@ -68,9 +70,9 @@ def residuals(fit: Fit, *, life_table: Any = None, draws: int | None = 400) -> p
 class _Observation:
     """How the study would have recorded other lifetimes of the same people."""
 
-    def __init__(self, sample: Sample) -> None:
+    def __init__(self, sample: Lifetimes) -> None:
         self.lost = censoring(sample)
-        self.end = np.inf if sample.failed.all() else last_seen(sample).max()
+        self.end = np.inf if sample.failed.all() else sample.last_seen.max()
         bounds = np.r_[0, sample.lower[sample.lower < sample.upper], sample.upper[sample.bracketed]]
         visits, inside = np.unique(bounds), sample.take(sample.bracketed)
         # Where people have their own schedules, any one of them sees only some of all the visits.
@@ -80,7 +82,7 @@ class _Observation:
         self.always_inspected = not (sample.lower == sample.upper).any()
 
     def record(
-        self, rows: Sample, times: np.ndarray, rng: np.random.Generator
+        self, rows: Lifetimes, times: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         """Bounds on lifetimes (draw, row)."""
         # One whose event was seen would have been censored at some later time, which is drawn.
@@ -107,7 +109,7 @@ def _replicated(
     fit: Fit, rows: np.ndarray, life_table: Any, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     recipe = survival_recipe(fit)
-    whole = Sample.of(recipe)
+    whole = recipe.times
     sample, observation = whole.take(rows), _Observation(whole.take(whole.weights > 0))
     new = recipe.table.frame.iloc[rows]
     times = simulate(fit, new, given=sample.entry, life_table=life_table, random_seed=rng)
@@ -173,16 +175,18 @@ def predictive_check(
     fit, total = fit.thinned(draws), int(recipe.weights.sum())
     chosen = np.sort(rng.choice(total, min(total, _MOST_REPLICATED), replace=False))
     rows = np.searchsorted(np.cumsum(recipe.weights), chosen, "right")
-    sample = Sample.of(recipe).take(rows)._replace(weights=np.ones(len(rows)))
+    sample = recipe.times.take(rows)._replace(weights=np.ones(len(rows)))
     if times is None:
-        seen = np.union1d(0, last_seen(sample))
+        seen = np.union1d(0, sample.last_seen)
         times = (
             seen if sample.bracketed.any() and len(seen) <= 100 else np.linspace(0, seen[-1], 100)
         )
     at = np.atleast_1d(numbers("times", times))
-    curves = [
-        estimate(sample._replace(lower=lower, upper=upper), rough=True).at(at)
-        for lower, upper in zip(*_replicated(fit, rows, life_table, rng), strict=True)
-    ]
+    lower, upper = _replicated(fit, rows, life_table, rng)
+
+    def curve(draw: int) -> np.ndarray:
+        return estimate(sample._replace(lower=lower[draw], upper=upper[draw]), rough=True).at(at)
+
+    curves = in_threads(curve, range(fit.size), "Replicating")
     observed = ("time", estimate(sample, rough=True).at(at))
     return xr.Dataset({"observed": observed, "replicated": fit.label(np.array(curves), time=at)})

@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from ..censoring import read_times
-from ..predictions.population import Population, last_seen, number, numbers
+from ..censoring import Lifetimes, read_times
+from ..predictions.cohort import Cohort, number, numbers
 from ..predictions.tiles import posterior_mean
 from ..workflow import Fit
 from ..workflow.errors import DataError, listing
 from ..workflow.tables import Table
-from .estimators import Sample, censoring
+from .estimators import censoring
 from .predictive import all_cause_recipe
 
 
@@ -34,7 +34,7 @@ def _below_and_equal(
     return np.array([below, mass[high] - mass[low]])
 
 
-def harrell(sample: Sample, risk: np.ndarray) -> float:
+def harrell(sample: Lifetimes, risk: np.ndarray) -> float:
     """The share of pairs, whose order is known, in which the higher risk failed first."""
     ranks = np.unique(risk, return_inverse=True)[1]
     failed = sample.failed
@@ -53,14 +53,14 @@ def harrell(sample: Sample, risk: np.ndarray) -> float:
     return float((counts[0] + counts[1] / 2) / counts[2])
 
 
-def _scored_rows(fit: Fit, new: Any, life_table: Any) -> tuple[Any, Sample]:
+def _scored_rows(fit: Fit, new: Any, life_table: Any) -> tuple[Any, Lifetimes]:
     recipe = all_cause_recipe(fit, life_table)
     if new is None:
-        return recipe.table.frame, Sample.of(recipe)
+        return recipe.table.frame, recipe.times
     table, get = Table(new), recipe.options.get
     times = read_times(table, get("time"), get("event"), get("event_value"), get("entry"))
     weights = table.non_negative(get("weights")) if get("weights") in table else np.ones(len(table))
-    return table.frame, Sample(*times, weights)
+    return table.frame, times._replace(weights=weights)
 
 
 def concordance(
@@ -94,24 +94,24 @@ def concordance(
     0.7
     """
     frame, sample = _scored_rows(fit, new, life_table)
-    people = Population(fit, frame, life_table=life_table, draws=draws, random_seed=0)
+    people = Cohort(fit, frame, life_table=life_table, draws=draws, random_seed=0)
     at = np.full((1, 1, 1), people.typical_time if horizon is None else number("horizon", horizon))
     risk = posterior_mean(people, lambda m, *_: np.log(np.maximum(-m.log_sf(at), 1e-300)))
     return harrell(sample, risk[:, 0])
 
 
-def _risks(fit: Fit, frame: Any, sample: Sample, at: np.ndarray, **options: Any) -> np.ndarray:
+def _risks(fit: Fit, frame: Any, sample: Lifetimes, at: np.ndarray, **options: Any) -> np.ndarray:
     """Each row's chance of failing by each horizon, given its entry."""
-    people = Population(fit, frame, sample.entry, random_seed=0, **options)
+    people = Cohort(fit, frame, sample.entry, random_seed=0, **options)
     return posterior_mean(people, lambda m, *_: -np.expm1(m.log_sf(at.reshape(1, -1, 1))), at.size)
 
 
-def _followed(sample: Sample, horizon: float) -> np.ndarray:
+def _followed(sample: Lifetimes, horizon: float) -> np.ndarray:
     """Which rows were under observation before the horizon. Their state there must be clear."""
-    if not sample.entry.min() < horizon <= last_seen(sample).max():
+    if not sample.entry.min() < horizon <= sample.last_seen.max():
         raise ValueError(
             f"horizon={horizon:g} is outside the follow-up, which runs from "
-            f"{sample.entry.min():g} to {last_seen(sample).max():g}. Choose a time within it."
+            f"{sample.entry.min():g} to {sample.last_seen.max():g}. Choose a time within it."
         )
     astride = sample.bracketed & (sample.lower < horizon) & (sample.upper > horizon)
     if astride.any():
@@ -120,10 +120,10 @@ def _followed(sample: Sample, horizon: float) -> np.ndarray:
             "is then unknown. Choose a time at which all were inspected (these rows' intervals end "
             f"at {listing(np.unique(sample.upper[astride]).tolist(), 4)}), or use plot_predictive."
         )
-    return (sample.entry < horizon) & (last_seen(sample) > sample.entry) & (sample.weights > 0)
+    return (sample.entry < horizon) & (sample.last_seen > sample.entry) & (sample.weights > 0)
 
 
-def _outcomes(sample: Sample, horizon: float) -> tuple[np.ndarray, np.ndarray]:
+def _outcomes(sample: Lifetimes, horizon: float) -> tuple[np.ndarray, np.ndarray]:
     """Who had failed by the horizon, and the inverse of each one's chance of that being seen."""
     failed, lost = sample.upper <= horizon, censoring(sample)
     seen = lost.at(np.minimum(sample.upper, horizon), "left")

@@ -4,12 +4,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..censoring import Lifetimes
 from ..checks import calibration, predictive_check, residuals
-from ..checks.estimators import Sample
 from ..checks.predictive import all_cause_recipe
-from ..predictions.population import Seed, last_seen
+from ..predictions.cohort import survival_recipe
 from ..workflow import Fit
 from ..workflow.plotting import GUIDE, INK, band, canvas, colour, plain_log_ticks
+from ..workflow.sampling import Seed
 from .groups import drops, estimator_name, first_entry, group_curve, split, time_label
 
 if TYPE_CHECKING:
@@ -54,7 +55,7 @@ def plot_weibull(
             inside = (survival > 1e-6) & (survival < 1)
             shown += list(100 * (1 - survival[inside]))
             ax.plot(time[inside], 100 * (1 - survival[inside]), "o", markersize=4, color=colour(j))
-            seen, start = last_seen(group.sample), first_entry(group)
+            seen, start = group.sample.last_seen, first_entry(group)
             grid = np.geomspace(
                 max(seen[seen > start].min() / 1.2, start * 1.001), seen.max() * 1.2, 60
             )
@@ -63,7 +64,9 @@ def plot_weibull(
             label = group.label or "Model"
             band(ax, grid, failed, colour=colour(j), label=label, prob=prob, among=len(groups))
         ink = INK if len(groups) > 1 else colour(0)
-        ax.plot([], [], "o", markersize=4, color=ink, label=estimator_name(Sample.of(fit.recipe)))
+        ax.plot(
+            [], [], "o", markersize=4, color=ink, label=estimator_name(survival_recipe(fit).times)
+        )
         ax.set_xscale("log")
         ax.set_yscale("function", functions=(_weibull_paper, lambda y: -100 * np.expm1(-np.exp(y))))
         ax.set_yticks(_PERCENTS, [f"{percent:g}" for percent in _PERCENTS])
@@ -91,7 +94,7 @@ def plot_predictive(
     'Survival'
     """
     check = predictive_check(fit, life_table=life_table, draws=draws, random_seed=random_seed)
-    time, sample = check["time"].values, Sample.of(fit.recipe)
+    time, sample = check["time"].values, survival_recipe(fit).times
     replicated = check["replicated"].values
     style = "o" if sample.bracketed.any() else "-"
     label = f"Observed ({estimator_name(sample)})"
@@ -113,7 +116,7 @@ def plot_residuals(
     'Cox–Snell residual'
     """
     lower, upper, weights = residuals(fit, life_table=life_table, draws=draws).to_numpy(float).T
-    residual, survival = drops(Sample(lower, upper, np.zeros(len(lower)), weights))
+    residual, survival = drops(Lifetimes(lower, upper, np.zeros(len(lower)), weights))
     kept = survival > 1e-6
     hazard = -np.log(survival[kept])
     with canvas(ax) as ax:

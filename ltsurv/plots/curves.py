@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..checks.estimators import Sample
+from ..censoring import Lifetimes
+from ..predictions.cohort import number, numbers, survival_recipe
 from ..predictions.frailties import Frailty
-from ..predictions.population import last_seen, number, numbers, survival_recipe
 from ..workflow.plotting import GUIDE, INK, band, canvas, colour, literal
 from .groups import (
     Fits,
@@ -85,7 +85,7 @@ def _draw_fits(
             ax.plot([], [], color=key["colour"], linestyle=key["linestyle"], label=literal(label))
 
 
-def _risk_table(ax: "Axes", rows: list[tuple[str, Sample, dict[str, Any]]]) -> None:
+def _risk_table(ax: "Axes", rows: list[tuple[str, Lifetimes, dict[str, Any]]]) -> None:
     low, high = ax.get_xlim()
     ticks = np.array([tick for tick in ax.get_xticks() if low <= tick <= high])
     style: dict[str, Any] = {"textcoords": "offset points", "fontsize": "small", "va": "top"}
@@ -116,8 +116,8 @@ def _plot(
 ) -> "Axes":
     models = named(fits)
     first = next(iter(models.values()))
-    whole, groups = Sample.of(first.recipe), split(first, new, by)
-    follow_up = float(last_seen(whole).max())
+    whole, groups = survival_recipe(first).times, split(first, new, by)
+    follow_up = float(whole.last_seen.max())
     start = min(map(first_entry, groups)) if given is None else number("given", given)
     grid = _grid(times, start, follow_up, name)
     curves = {}
@@ -139,7 +139,7 @@ def _plot(
         _draw_fits(ax, grid, curves, groups, prob)
         if name == "survival" and observed:
             for _, sample, style in observed:
-                if last_seen(sample).max() > start:
+                if sample.last_seen.max() > start:
                     draw_estimate(ax, sample, start, **style)
             mark = "o" if whole.bracketed.any() else "-"
             label = estimator_name(whole) + (", all causes" if net else "")

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..families import Family, lookup
+from ..predictions.cohort import numbers
 from ..predictions.mixture import Mixture
-from ..predictions.population import numbers
 from ..workflow.errors import listing
 from ..workflow.plotting import colour, legend, literal, new_panels, shared_legend
 

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ..checks.estimators import Sample, estimate, groups_of
+from ..censoring import Lifetimes
+from ..checks.estimators import estimate, groups_of
+from ..predictions.cohort import Cohort, survival_recipe
 from ..predictions.curves import curve
-from ..predictions.population import Population, last_seen, survival_recipe
 from ..predictions.tiles import coarsen
 from ..workflow import Fit
 from ..workflow.plotting import MOST_CURVES, literal
@@ -26,7 +27,7 @@ class Group(NamedTuple):
 
     label: str
     rows: np.ndarray
-    sample: Sample | None
+    sample: Lifetimes | None
 
 
 def named(fits: Fits) -> dict[str, Fit]:
@@ -51,7 +52,7 @@ def split(fit: Fit, new: Any, by: str | None) -> list[Group]:
         )
     if each_row:
         return [Group(str(label), np.array([i]), None) for i, label in enumerate(table.index)]
-    sample = Sample.of(fit.recipe) if new is None else None
+    sample = survival_recipe(fit).times if new is None else None
     return [
         Group("" if by is None else f"{by} = {label}", rows, sample and sample.take(rows))
         for label, rows in groups_of(table, by).items()
@@ -66,7 +67,7 @@ def group_curve(
     if len(rows) > _MOST_READ and (group.sample is None or np.ptp(group.sample.weights) == 0):
         rows = np.random.default_rng(0).choice(rows, _MOST_READ, replace=False)
     frame = fit.recipe.table.frame if new is None else Table(new).frame
-    people = Population(fit, frame.iloc[rows], standardize=True, random_seed=0, **options)
+    people = Cohort(fit, frame.iloc[rows], standardize=True, random_seed=0, **options)
     coarsen(people, _MOST_AVERAGED, times)
     return curve(name, people, times).values.reshape(-1, len(times))
 
@@ -82,12 +83,12 @@ def time_label(fit: Fit) -> str:
     return literal(column if isinstance(column, str) else "time")
 
 
-def estimator_name(sample: Sample) -> str:
+def estimator_name(sample: Lifetimes) -> str:
     """What the nonparametric estimate is called for these data."""
     return "Turnbull" if sample.bracketed.any() else "Kaplan–Meier"
 
 
-def drops(sample: Sample, start: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
+def drops(sample: Lifetimes, start: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
     """When the estimate given survival to ``start`` drops, and to what. Few enough to draw."""
     steps = estimate(sample, rough=True)
     alive = steps.at(start)
@@ -96,7 +97,7 @@ def drops(sample: Sample, start: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
     return steps.time[kept], steps.survival[kept] / alive
 
 
-def draw_estimate(ax: "Axes", sample: Sample, start: float, colour: str, linestyle: Any) -> None:
+def draw_estimate(ax: "Axes", sample: Lifetimes, start: float, colour: str, linestyle: Any) -> None:
     """Draw Kaplan-Meier as steps, or Turnbull as points, since it is unknown between them."""
     time, survival = drops(sample, start)
     if sample.bracketed.any():
@@ -104,6 +105,6 @@ def draw_estimate(ax: "Axes", sample: Sample, start: float, colour: str, linesty
         ax.plot(time, survival, "o", markersize=4, color=colour, markerfacecolor=fill, zorder=3)
     else:
         survival = np.r_[1, survival]
-        time = np.r_[max(start, sample.entry.min()), time, last_seen(sample).max()]
+        time = np.r_[max(start, sample.entry.min()), time, sample.last_seen.max()]
         line = {"color": colour, "linestyle": linestyle, "linewidth": 1, "zorder": 3}
         ax.step(time, np.r_[survival, survival[-1]], where="post", **line)

@@ -11,9 +11,9 @@ from ..workflow import Fit
 from ..workflow.errors import check_choice, listing
 from ..workflow.summaries import summarize
 from ..workflow.tables import Table
+from .cohort import survival_recipe
 from .curves import cumulative_hazard, cure_fraction, hazard, survival
 from .lifetimes import mean, quantile, rmst
-from .population import survival_recipe
 
 _QUANTITIES: dict[str, Callable[..., xr.DataArray]] = {
     "survival": survival,

@@ -7,9 +7,10 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from ..workflow import Fit
+from ..workflow.sampling import Seed
+from .cohort import Cohort, Given, numbers
 from .frailties import Frailty
 from .mixture import Mixture
-from .population import Given, Population, Seed, numbers
 from .tiles import Quantity, compute, probability
 
 _CURVES = {
@@ -19,7 +20,7 @@ _CURVES = {
 }
 
 
-def curve(name: str, people: Population, times: ArrayLike) -> xr.DataArray:
+def curve(name: str, people: Cohort, times: ArrayLike) -> xr.DataArray:
     """A population's survival, hazard or cumulative hazard."""
     at = numbers("times", times)
     family = people.recipe.family
@@ -95,7 +96,7 @@ def survival(
     >>> lt.survival(fit, {"karno": [40, 80]}, times=[30, 90]).dims
     ('chain', 'draw', 'row', 'time')
     """
-    people = Population(fit, new, given, standardize, frailty, life_table, draws, random_seed)
+    people = Cohort(fit, new, given, standardize, frailty, life_table, draws, random_seed)
     return curve("survival", people, _or_follow_up(times, people))
 
 
@@ -124,7 +125,7 @@ def hazard(
     >>> bool(rate[0] > rate[1])
     True
     """
-    people = Population(fit, new, given, standardize, frailty, life_table, draws, random_seed)
+    people = Cohort(fit, new, given, standardize, frailty, life_table, draws, random_seed)
     return curve("hazard", people, _or_follow_up(times, people))
 
 
@@ -149,7 +150,7 @@ def cumulative_hazard(
     >>> float(lt.cumulative_hazard(fit, {"karno": [60]}, times=0).max())
     0.0
     """
-    people = Population(fit, new, given, standardize, frailty, life_table, draws, random_seed)
+    people = Cohort(fit, new, given, standardize, frailty, life_table, draws, random_seed)
     return curve("cumulative_hazard", people, _or_follow_up(times, people))
 
 
@@ -175,11 +176,11 @@ def cure_fraction(
     >>> lt.cure_fraction(lt.fit(model, random_seed=1)).dims
     ('chain', 'draw', 'row')
     """
-    people = Population(fit, new, given, standardize, frailty, life_table, draws, random_seed)
+    people = Cohort(fit, new, given, standardize, frailty, life_table, draws, random_seed)
     if not people.recipe.options.get("cure"):
         raise ValueError('This model has no cure fraction. Fit one with cure="1", or a formula.')
     return people.label("cure_fraction", compute(people, lambda mixture, *_: mixture.cured()))
 
 
-def _or_follow_up(times: ArrayLike | None, people: Population) -> ArrayLike:
+def _or_follow_up(times: ArrayLike | None, people: Cohort) -> ArrayLike:
     return np.linspace(0, people.follow_up, 50) if times is None else times

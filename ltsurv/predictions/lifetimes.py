@@ -7,9 +7,10 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from ..workflow import Fit
+from ..workflow.sampling import Seed
 from .areas import NODES, areas
+from .cohort import Cohort, Given, number, numbers
 from .frailties import Frailty
-from .population import Given, Population, Seed, number, numbers
 from .roots import time_at
 from .tiles import compute, expectation
 
@@ -41,7 +42,7 @@ def quantile(
     shares = numbers("q", q)
     if not ((shares > 0) & (shares < 1)).all():
         raise ValueError(f"q= must be between 0 and 1, such as 0.5 for the median, not {q!r}.")
-    people = Population(fit, new, given, standardize, frailty, life_table, draws, random_seed)
+    people = Cohort(fit, new, given, standardize, frailty, life_table, draws, random_seed)
     costly = people.recipe.family.inverse is None or people.nodes > 1
     level = np.log1p(-shares).reshape(1, -1, 1)
     values = compute(
@@ -50,7 +51,7 @@ def quantile(
     return people.label("quantile", values, q=shares)
 
 
-def _areas(people: Population, horizons: np.ndarray, discount: float) -> np.ndarray:
+def _areas(people: Cohort, horizons: np.ndarray, discount: float) -> np.ndarray:
     ends, first = np.atleast_1d(horizons), people.typical_time
     return expectation(people, lambda m, *_: areas(m, ends, discount, first), ends.size, NODES)
 
@@ -78,7 +79,7 @@ def mean(
     >>> 100 < float(lt.mean(fit, {"karno": [60]}).median()) < 140
     True
     """
-    people = Population(fit, new, given, standardize, frailty, life_table, draws, random_seed)
+    people = Cohort(fit, new, given, standardize, frailty, life_table, draws, random_seed)
     return people.label("mean", _areas(people, np.array(np.inf), 0))
 
 
@@ -115,7 +116,7 @@ def rmst(
     (4, 100)
     """
     horizons, rate = numbers("horizon", horizon, infinite=True), number("discount", discount)
-    people = Population(fit, new, given, standardize, frailty, life_table, draws, random_seed)
+    people = Cohort(fit, new, given, standardize, frailty, life_table, draws, random_seed)
     return people.label("rmst", _areas(people, horizons, rate), horizon=horizons)
 
 
@@ -141,7 +142,7 @@ def simulate(
     >>> bool((lt.simulate(fit, {"karno": [60]}, given=100, random_seed=1) > 100).all())
     True
     """
-    people = Population(
+    people = Cohort(
         fit, new, given, standardize, frailty, life_table, draws, random_seed, merge=standardize
     )
     people.check_size(1)

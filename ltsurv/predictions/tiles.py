@@ -9,8 +9,8 @@ import numpy as np
 from ..workflow.batched import BLOCK
 from ..workflow.parallel import in_threads, slices
 from .chebyshev import Interpolant, interpolate
+from .cohort import Cohort
 from .mixture import Mixture
-from .population import Population
 
 _HELD = 1_000_000
 """Rows times draws of each parameter that a thread holds at once."""
@@ -25,7 +25,7 @@ Blocks = Iterable[tuple[slice, np.ndarray]]
 class _Tile:
     """Some of a population's distinct rows, at some draws."""
 
-    def __init__(self, people: Population, rows: slice, draws: slice) -> None:
+    def __init__(self, people: Cohort, rows: slice, draws: slice) -> None:
         self.people, self.rows, self.draws = people, rows, draws
         self.parameters = people.parameters(rows, draws)
 
@@ -100,9 +100,7 @@ class _Tile:
         return quantity(mixture.pooled(self.log_shares()), slice(0, 1), self.draws)
 
 
-def _by_row(
-    people: Population, work: Callable[[_Tile], Blocks], width: int, split: bool
-) -> np.ndarray:
+def _by_row(people: Cohort, work: Callable[[_Tile], Blocks], width: int, split: bool) -> np.ndarray:
     count, size = len(people.weights), people.fit.size
     held = _HELD / max(1, width / 4) if split else _HELD
     draws = slices(size, max(250, min(held / count, size / 2)) if split and count > 8 else size)
@@ -125,7 +123,7 @@ def _by_row(
     return result.transpose(2, 0, 1)
 
 
-def _as_one(people: Population, work: Callable[[_Tile], np.ndarray], members: int) -> np.ndarray:
+def _as_one(people: Cohort, work: Callable[[_Tile], np.ndarray], members: int) -> np.ndarray:
     everyone, size = slice(0, len(people.weights)), people.fit.size
     draws = slices(size, min(_HELD // (everyone.stop * members), max(500, size / 4)))
     found = in_threads(lambda some: work(_Tile(people, everyone, some)), draws, "Predicting")
@@ -133,7 +131,7 @@ def _as_one(people: Population, work: Callable[[_Tile], np.ndarray], members: in
 
 
 def compute(
-    people: Population, quantity: Quantity, width: int = 1, *, costly: bool = False
+    people: Cohort, quantity: Quantity, width: int = 1, *, costly: bool = False
 ) -> np.ndarray:
     """A quantity as (draw, row, width). One that is ``costly`` must be positive and smooth."""
     people.check_size(width)
@@ -143,7 +141,7 @@ def compute(
     return _by_row(people, lambda tile: evaluate(tile, quantity, width), width, costly)
 
 
-def expectation(people: Population, quantity: Quantity, width: int, cost: int) -> np.ndarray:
+def expectation(people: Cohort, quantity: Quantity, width: int, cost: int) -> np.ndarray:
     """As `compute`, for a costly quantity whose value in a population is its mean over rows."""
     people.check_size(width)
     if not people.standardize:
@@ -158,7 +156,7 @@ def expectation(people: Population, quantity: Quantity, width: int, cost: int) -
     return _as_one(people, mean, -(-width // 4))
 
 
-def probability(people: Population, quantity: Quantity, width: int) -> np.ndarray:
+def probability(people: Cohort, quantity: Quantity, width: int) -> np.ndarray:
     """As `compute`, for a probability. In a large population its absolute error is 1e-9."""
     if not people.standardize or not people.same_course or len(people.weights) * width < 20_000:
         return compute(people, quantity, width)
@@ -172,7 +170,7 @@ def probability(people: Population, quantity: Quantity, width: int) -> np.ndarra
     return _as_one(people, mean, people.nodes)
 
 
-def posterior_mean(people: Population, quantity: Quantity, width: int = 1) -> np.ndarray:
+def posterior_mean(people: Cohort, quantity: Quantity, width: int = 1) -> np.ndarray:
     """A quantity's mean over the draws, as (row, width)."""
     count, draws = len(people.weights), slice(0, people.fit.size)
 
@@ -185,7 +183,7 @@ def posterior_mean(people: Population, quantity: Quantity, width: int = 1) -> np
     return np.concatenate(found)[people.kind]
 
 
-def coarsen(people: Population, most: int, times: np.ndarray) -> None:
+def coarsen(people: Cohort, most: int, times: np.ndarray) -> None:
     """Stand for a population by rows evenly spaced in their mean survival over some times."""
     if len(people.weights) <= most:
         return

@@ -68,6 +68,8 @@ class Fit:
     ----------
     model : pm.Model
     posterior : Dataset
+    draws : dict of ndarray
+        The posterior by name, with the chains laid end to end.
     method : str
         "independence", "nuts", "adopted" or "prior".
     diagnostics : Diagnostics

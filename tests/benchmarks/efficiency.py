@@ -80,7 +80,7 @@ def veteran():
 def rows():
     table, formula = inputs.survival(size(10_000, 200))
     stan = stan_rate(cmdstan.survival(table["time"], table["event"], inputs.design(table, formula)))
-    what, factory = "LTW, 10,000 rows x 10", regression(table, formula)
+    what, factory = "LTW, 10,000 rows, 10 covariates", regression(table, formula)
     yield versus(what, our_rate(factory, 3), stan, 20)
     warm_up = regression(table[:500], formula)
     yield versus(f"{what}, NUTS", our_rate(factory, 1, warm_up, method="nuts"), stan, 2)
@@ -181,7 +181,7 @@ def plate():
         return median(timed(gradient, point)[0] for _ in range(size(500, 3)))
 
     few, many = gradient_seconds(5), gradient_seconds(96)
-    shown = f"96 wells: {figure(1e6 * many)} µs", f"5 wells: {figure(1e6 * few)} µs"
+    shown = f"96 wells: {figure(1e6 * many / 96)} µs", f"5 wells: {figure(1e6 * few / 5)} µs"
     yield Row("CVODES gradient, cost per well", *shown, (many / 96) / (few / 5), most=1.25)
 
 

@@ -21,7 +21,9 @@ def lifelines(*families):
         fit(*inputs.survival(1000), family)
         ours, _ = timed(fit, *inputs.survival(rows), family)
         theirs = peer("lifelines", family, rows)
-        yield times(f"{family}, 100,000 rows x 10", ours, "lifelines' MLE", theirs, most=3)
+        yield times(
+            f"{family}, 100,000 rows, 10 covariates", ours, "lifelines' MLE", theirs, most=3
+        )
 
 
 case("lifelines", 60)(partial(lifelines, "exponential", "weibull", "lognormal", "loglogistic"))
@@ -34,7 +36,7 @@ def bambi():
     lines = {"y": "Reaction", "time": "Days", "group": "Subject", "correlated": False}
     for kind, what, factory in [
         ("weibull", "Weibull, veteran", regression(veteran, "karno + celltype + trt", "weibull")),
-        ("sleep", "Sleep", partial(hi.longitudinal, hi.datasets.sleep(), **lines)),
+        ("sleep", "Sleep, default priors", partial(hi.longitudinal, hi.datasets.sleep(), **lines)),
     ]:
         ours, how = our_rate(factory, 3)
         theirs, seconds = peer("bambi", kind, size(1000, 20))

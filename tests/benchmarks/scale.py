@@ -12,8 +12,11 @@ def memory(what, gigabytes, limit):
 def million(kind):
     sizes = size([100_000, 1_000_000], [1000, 2000])
     (small, large), peak = in_new_process("fit_and_loo", kind, sizes)
-    yield times(f"{kind}: fit and LOO on 1,000,000 rows", large, "100,000 rows", small, most=12)
-    yield memory("Peak memory", peak, 2)
+    what = f"{kind}: fit and LOO on 1,000,000 rows"
+    yield times(what, sum(large), "100,000 rows", sum(small), most=12)
+    for rows, (fit, loo) in {"100,000": small, "1,000,000": large}.items():
+        yield times(f"{kind}: LOO on {rows} rows", loo, "the fit or 1 s", max(fit, 1), most=1)
+    yield memory(f"{kind}: peak memory", peak, 2)
 
 
 for kind, seconds in {"ltw": 120, "longitudinal": 50, "rates": 90}.items():

@@ -83,7 +83,7 @@ def beta_blockers_by_hand():
 
 
 def fit_and_loo(kind, sizes):
-    """The seconds for the factory, the fit and LOO at each size, and the peak memory."""
+    """At each size the seconds for the factory and fit, and for LOO, and the peak memory."""
     import inputs
 
     import hierarchical as hi
@@ -102,11 +102,12 @@ def fit_and_loo(kind, sizes):
         return lambda: hi.rates(table, count="X", exposure="N", family="negative_binomial")
 
     def run(factory):
-        lt.elpd(lt.fit(factory(), random_seed=1), "loo")
+        seconds, fit = timed(lambda: lt.fit(factory(), random_seed=1))
+        return seconds, timed(lt.elpd, fit, "loo")[0]
 
     prepare = {"ltw": ltw, "longitudinal": longitudinal, "rates": rates}[kind]
     run(prepare(1000))
-    return [timed(run, prepare(rows))[0] for rows in sizes], peak_gigabytes()
+    return [run(prepare(rows)) for rows in sizes], peak_gigabytes()
 
 
 def standardised(people):

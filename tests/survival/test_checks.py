@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 
 import ltsurv as lt
+from ltsurv.censoring import Lifetimes
 from ltsurv.checks import replicate
-from ltsurv.checks.estimators import Sample, estimate
+from ltsurv.checks.estimators import estimate
 from ltsurv.checks.scores import harrell
 
 pytestmark = pytest.mark.filterwarnings("ignore::ltsurv.ConvergenceWarning")
@@ -47,7 +48,7 @@ def test_kaplan_meier_matches_r(plain, late):
     assert at(lt.kaplan_meier(plain), times) == pytest.approx(expected)
     expected = [0.71075170967, 0.43070786614, 0.20383575267, 0.03824405898]
     assert at(lt.kaplan_meier(late), times) == pytest.approx(expected)
-    assert Sample.of(late.recipe).at_risk(np.array(times)).tolist() == [89, 108, 88, 23]
+    assert late.recipe.times.at_risk(np.array(times)).tolist() == [89, 108, 88, 23]
     assert lt.kaplan_meier(plain, "trt").groupby("trt")["at_risk"].max().tolist() == [69, 68]
 
 
@@ -60,7 +61,7 @@ def test_turnbull_on_overlapping_intervals_matches_r():
     gap, died, time = np.array([20, 30, 50])[NUMBER % 3], VETERAN["status"] == 1, VETERAN["time"]
     lower = np.where(died, (np.ceil(time / gap) - 1) * gap, time)
     steps = estimate(
-        Sample(lower, np.where(died, lower + gap, np.inf), np.zeros(137), np.ones(137))
+        Lifetimes(lower, np.where(died, lower + gap, np.inf), np.zeros(137), np.ones(137))
     )
     expected = [0.7728669832, 0.5388492461, 0.4042855015, 0.1167778818]
     assert steps.at([20, 60, 100, 300]) == pytest.approx(expected, abs=1e-3)  # R stops early
@@ -71,7 +72,7 @@ def test_turnbull_allows_for_delayed_entry(rough):
     rng = np.random.default_rng(1)
     time, entry = rng.exponential(size=40_000), rng.integers(0, 100, 40_000) / 100
     lower = entry + np.floor((time - entry) / 0.1) * 0.1
-    sample = Sample(lower.round(2), (lower + 0.1).round(2), entry, np.ones(len(time))).take(
+    sample = Lifetimes(lower.round(2), (lower + 0.1).round(2), entry, np.ones(len(time))).take(
         time > entry
     )
     steps, times = estimate(sample, rough=rough), np.array([0.5, 1, 2])
@@ -84,7 +85,7 @@ def test_concordance_matches_r(plain, late):
 
 
 def test_concordance_compares_only_intervals_that_do_not_overlap():
-    sample = Sample(np.array([0, 1, 2.0]), np.array([2, 3, np.inf]), np.zeros(3), np.ones(3))
+    sample = Lifetimes(np.array([0, 1, 2.0]), np.array([2, 3, np.inf]), np.zeros(3), np.ones(3))
     assert harrell(sample, np.array([2, 9, 1])) == 1
 
 

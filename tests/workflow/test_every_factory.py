@@ -62,7 +62,9 @@ def test_inputs_past_a_limit_are_refused(models):
 
 def test_changing_the_priors_dict_afterwards_changes_no_saved_fit(tmp_path):
     priors = {"k": lt.Prior("HalfNormal")}
-    fit = cases.small_fit(lt.regression(lt.datasets.veteran(), time="time", priors=priors))
+    fit = cases.small_fit(
+        lt.regression(lt.datasets.veteran()[["time"]], time="time", priors=priors)
+    )
     priors["k"] = lt.Prior("LogNormal")
     fit.save(tmp_path / "fit.nc")
     assert "k ~ HalfNormal" in repr(lt.load(tmp_path / "fit.nc"))

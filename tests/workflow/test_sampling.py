@@ -1,4 +1,5 @@
 import _thread
+import gc
 import subprocess
 import sys
 import threading
@@ -123,6 +124,7 @@ def test_ctrl_c_stops_a_fit_and_leaves_the_process_usable(method):
     model = lt.regression(data, "karno", time="time", event="status")
     small = lt.regression(data[:200], "karno", time="time", event="status")
     before = lt.fit(small, method=method, random_seed=1)
+    gc.collect()  # Python drops an interrupt that arrives in another test's finaliser.
     threading.Timer(1, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
         lt.fit(model, method=method, draws=500_000, progressbar=False)

@@ -11,7 +11,7 @@ from ..recipe import SurvivalRecipe
 from ..workflow import Fit, limits
 from ..workflow.density import distinct_rows
 from ..workflow.errors import DataWarning, warn
-from ..workflow.sampling import Seed as Seed
+from ..workflow.sampling import Seed
 from ..workflow.tables import Table
 from .frailties import Frailty, read_effects
 from .life_tables import read_background
@@ -29,11 +29,6 @@ def survival_recipe(fit: Fit) -> SurvivalRecipe:
     if not isinstance(fit.recipe, SurvivalRecipe):
         raise TypeError("This needs a fit of lt.regression. For other models, use hi.predict.")
     return fit.recipe
-
-
-def last_seen(times: Any) -> np.ndarray:
-    """The last finite bound on each row's lifetime."""
-    return np.where(np.isfinite(times.upper), times.upper, times.lower)
 
 
 def numbers(name: str, values: ArrayLike, *, infinite: bool = False) -> np.ndarray:
@@ -55,7 +50,7 @@ def number(name: str, value: Any) -> float:
     return float(numbers(name, value))
 
 
-class Population:
+class Cohort:
     """The rows of a prediction. The arguments are those of `survival`.
 
     Rows that are alike are merged into one distinct row, unless ``merge`` is false.
@@ -90,7 +85,7 @@ class Population:
         self.recipe = recipe = survival_recipe(fit)
         self.fit, self.standardize = fit.thinned(draws), standardize
         self.rng = np.random.default_rng(random_seed)
-        seen = last_seen(recipe.times)
+        seen = recipe.times.last_seen
         self.follow_up = float(seen.max())
         self.typical_time = float(np.average(seen, weights=recipe.weights))
 
