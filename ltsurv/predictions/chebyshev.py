@@ -47,7 +47,7 @@ class Interpolant(NamedTuple):
         by_row = 1 + (len(degrees) > 1 and self.places[1].shape[1] > 1)
         second = degrees[1] if by_row == 2 else 1
         held = max(rows * max(degrees[0] / 2, second * width), prod(degrees[:by_row]) * width)
-        for some in slices(size, 4 * BLOCK // held):
+        for some in slices(size, max(4 * BLOCK // held, min(4, _MOST_VALUES // held))):
             bases = [
                 _basis(places[some], count)
                 for places, count in zip(self.places, degrees, strict=True)

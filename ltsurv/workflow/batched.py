@@ -1,6 +1,7 @@
 """Evaluate a graph for many draws and many rows, in blocks that stay in the processor's cache."""
 
 from collections.abc import Callable, Iterator, Sequence
+from math import sin
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from pytensor.graph import Variable, vectorize_graph
 
 from . import graphs
 from .parallel import in_threads, slices
-from .program import Program
+from .program import Program, narrowed
 
 BLOCK = 196_608
 """Values in one block. With fewer, threads queue for the GIL. More would leave the cache."""
@@ -53,6 +54,7 @@ class Batched:
         *,
         single: bool = False,
     ) -> None:
+        self._single = single
         one = [parameter.type() for parameter in parameters]
         many = [pt.tensor(dtype=p.dtype, shape=(None, *p.type.shape)) for p in parameters]
         inputs = [variable.type() for variable in data]
@@ -92,8 +94,10 @@ class Batched:
             for block in slices(count, _BLOCK_ROWS) if count else []:
                 values = [chosen[i][block] if i in chosen else v for i, v in enumerate(data)]
                 prepare, places, inner = self._stages[term]
-                blocks.append((term, block, inner.cast(prepare(*values)), places, inner))
-        return Bound(self._per_draw, self._fixed(*data), self._count, blocks)
+                of_rows = [narrowed(v) if self._single else v for v in prepare(*values)]
+                blocks.append((term, block, of_rows, places, inner))
+        kind = SingleBound if self._single else Bound
+        return kind(self._per_draw, self._fixed(*data), self._count, blocks)
 
 
 class Bound:
@@ -125,7 +129,7 @@ class Bound:
 
     def _terms(self, per_draw: list[np.ndarray]) -> Iterator[tuple[int, slice, np.ndarray]]:
         for term, block, of_rows, places, inner in self._blocks:
-            yield term, block, inner(*inner.cast(per_draw[place] for place in places), *of_rows)[0]
+            yield term, block, inner(*(per_draw[place] for place in places), *of_rows)[0]
 
     def outputs(self, draws: Sequence[np.ndarray]) -> list[np.ndarray]:
         """The whole expressions."""
@@ -147,7 +151,7 @@ class Bound:
             with np.errstate(all="ignore"):
                 result[part] = sum(values)
                 for term, block, of_term in terms:
-                    result[part] += of_term @ weights[term][block]
+                    result[part] += np.vecdot(of_term, weights[term][block])
 
         self._run(draws, use, "Sampling")
         return result
@@ -173,6 +177,31 @@ class Bound:
 
         self._run(draws, use, "Evaluating")
         return result
+
+
+class SingleBound(Bound):
+    """A `Bound` whose terms are in single precision.
+
+    A number that all rows share is rounded alike in all of them, so its error would grow as their
+    count. Nudging it up in some blocks and down in others makes those errors independent.
+    """
+
+    _nudges: dict[int, float]
+
+    def dither(self, draws: Sequence[np.ndarray]) -> None:
+        """Set the nudges from typical draws: far above rounding, and far below the posterior SD."""
+        self._nudges = {
+            place: 1e-5 * self.rows**0.5 * values.std()
+            for place, values in enumerate(self._per_draw(*draws, *self._fixed))
+            if values.dtype == float and values.size == len(draws[0]) and np.isfinite(values).all()
+        }
+
+    def _terms(self, per_draw: list[np.ndarray]) -> Iterator[tuple[int, slice, np.ndarray]]:
+        rounded = list(map(narrowed, per_draw))
+        for count, (term, block, of_rows, places, inner) in enumerate(self._blocks):
+            for place in self._nudges.keys() & places:
+                rounded[place] = narrowed(per_draw[place] + self._nudges[place] * sin(2.4 * count))
+            yield term, block, inner(*(rounded[place] for place in places), *of_rows)[0]
 
 
 def _scatter(places: np.ndarray) -> Callable[[np.ndarray, np.ndarray], None]:

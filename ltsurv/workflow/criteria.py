@@ -42,18 +42,25 @@ def _statistics(
     return np.hstack([np.atleast_2d(block) for block in blocks])
 
 
-def _screened(
-    fit: Fit, units: Units, extra: Callable[[np.ndarray], Any] | None = None
-) -> np.ndarray:
-    """The log mean likelihood, the log-likelihood's variance, and ``extra``, for each unit.
+def _screened(fit: Fit, units: Units, *, held_out: bool = False) -> np.ndarray:
+    """Each unit's log mean likelihood and its log's variance. ``held_out`` adds LOO and Pareto k.
 
     On large data most rows' likelihood barely varies over the posterior, and a few hundred draws
     fix their score. Only the other rows get every draw. No row is left out.
     """
 
     def statistic(values: np.ndarray) -> list[np.ndarray]:
-        more = extra(values) if extra else ()
-        return [psis.log_mean_exp(values), values.var(axis=1, ddof=1), *more]
+        level = values.mean(axis=1)
+        level[~np.isfinite(level)] = 0
+        # Single precision is ample for the screen's small deviations, and halves its time.
+        screening = values.shape[1] < fit.size and large
+        deviations = np.empty(values.shape, np.float32 if screening else float)
+        np.subtract(values, level[:, None], out=deviations, casting="same_kind")
+        found = [level + psis.log_mean_exp(deviations), deviations.var(axis=1, ddof=1)]
+        if held_out:
+            score, k = psis.leave_one_out(deviations)
+            found += [level + score, k]
+        return found
 
     observed = np.flatnonzero(units.counts)
     large = units.codes is None and len(observed) * fit.size > _LARGE
@@ -61,7 +68,7 @@ def _screened(
     found = _statistics(fit, units, statistic, draws, observed)
     # The score's standard error grows with the rows, and so does the noise that is negligible.
     steady = _STEADY * np.clip(len(observed) / 5000, 1, 20)
-    again = ~(found[1] < steady) | (found[-1] > 0.6 if extra else False)
+    again = ~(found[1] < steady) | (found[-1] > 0.6 if held_out else False)
     if draws is not fit.draws and again.any():
         found[:, again] = _statistics(fit, units, statistic, fit.draws, observed[again])
     return found
@@ -99,7 +106,7 @@ def _given_rest_of_group(fit: Fit, rows: np.ndarray) -> tuple[np.ndarray, np.nda
 
 def loo(fit: Fit, units: Units, most_refits: int, seed: int, executor: Any) -> Scores:
     """Pareto-smoothed leave-one-out, repaired where the smoothing fails."""
-    within, _, held_out, k = _screened(fit, units, psis.leave_one_out)
+    within, _, held_out, k = _screened(fit, units, held_out=True)
     observed = np.flatnonzero(units.counts)
     if units.codes is None and effect_names(fit.density):
         flagged = np.flatnonzero((k > GOOD_K) & (units.counts[observed] == 1))

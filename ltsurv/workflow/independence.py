@@ -19,8 +19,6 @@ _NEEDIEST = 40
 _CANDIDATES = [(df, scale) for df in (4, 8, 20, 60, 500) for scale in (0.8, 0.9, 1, 1.1)]
 _FEW = 16  # dimensions in which heavy-tailed proposals still land near the bulk
 _MOST_SKEW = 0.15  # in SDs; the short side then ends more than six of them from the centre
-# The SD of rounding errors in the log density. A pilot would mistake more of it for skew.
-_PILOT_NOISE, _CHAIN_NOISE = 0.02, 0.25
 _BURN_IN = 20
 _MOST_THINNING = 30
 _SMALL = 3000  # rows below which a fit's fixed costs outweigh the evaluations
@@ -108,16 +106,11 @@ class Batch(NamedTuple):
 
     @classmethod
     def draw(
-        cls,
-        target: Target,
-        proposal: Proposal,
-        count: int,
-        rng: np.random.Generator,
-        noise: float = _PILOT_NOISE,
+        cls, target: Target, proposal: Proposal, count: int, rng: np.random.Generator
     ) -> "Batch":
-        """Draw and evaluate ``count`` proposals, with at most this much rounding ``noise``."""
+        """Draw and evaluate ``count`` proposals."""
         points = proposal.draw(count, rng)
-        density = target.of_sample(points, noise)
+        density = target.of_sample(points)
         return cls(proposal, points, density, density - proposal.log_density(points))
 
     @property
@@ -267,7 +260,7 @@ def sample(
 ) -> tuple[Chains, Batch]:
     """Run the chains, keeping every ``thin``-th state."""
     steps = (_BURN_IN + draws) * thin
-    batch = Batch.draw(target, proposal, chains * steps, rng, _CHAIN_NOISE)
+    batch = Batch.draw(target, proposal, chains * steps, rng)
     ratios = batch.log_ratio.tolist()
     # Proposal i replaces the current state if its threshold is above the current state's ratio.
     thresholds = (batch.log_ratio + rng.exponential(size=len(ratios))).tolist()

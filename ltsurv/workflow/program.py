@@ -8,7 +8,7 @@ over each element of Ops that have no ufunc.
 import math
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -63,6 +63,12 @@ _SCALAR: dict[type, Callable[..., Any]] = {
     ps.Add: np.add,
     ps.Mul: np.multiply,
 }
+
+
+def narrowed(value: Any) -> Any:
+    """A double-precision array in single precision. Anything else is unchanged."""
+    with np.errstate(over="ignore"):
+        return value.astype(np.float32) if getattr(value, "dtype", None) == np.float64 else value
 
 
 def array_function(scalar: Any) -> Callable[..., Any] | None:
@@ -145,7 +151,7 @@ class Program:
     """A graph as a list of NumPy calls. It holds no state, so threads can share it.
 
     An Op can offer a fast path: a scalar Op as ``on_arrays``, and any other as ``batched``, which
-    takes inputs that have one more leading axis. A ``single`` program takes inputs from `cast`, and
+    takes inputs that have one more leading axis. A ``single`` program takes `narrowed` inputs, and
     stays in single precision wherever its Ops allow.
     """
 
@@ -154,16 +160,15 @@ class Program:
     ) -> None:
         nodes = list(toposort(outputs, blockers=inputs))
         slots = {variable: slot for slot, variable in enumerate(inputs)}
-        self._arity, self._single = len(inputs), single
+        self._arity = len(inputs)
         self._initial: list[Any] = [None] * len(inputs)
         self._shared: list[tuple[int, Any]] = []
 
         def slot(variable: Variable) -> int:
             if variable not in slots:
                 slots[variable] = len(self._initial)
-                self._initial += self.cast(
-                    [variable.data if isinstance(variable, Constant) else None]
-                )
+                value = variable.data if isinstance(variable, Constant) else None
+                self._initial.append(narrowed(value) if single else value)
                 if isinstance(variable, SharedVariable):
                     self._shared.append((slots[variable], variable))
                 elif variable.owner is None and not isinstance(variable, Constant):
@@ -194,13 +199,6 @@ class Program:
             reads, writes = list(map(slot, node.inputs)), list(map(slot, node.outputs))
             self._steps.append((function, reads, writes, reuse, list(map(slot, spent))))
         self._outputs = list(map(slot, outputs))
-
-    def cast(self, values: Iterable[Any]) -> list[Any]:
-        """Values with their floating-point arrays in the program's precision."""
-        if not self._single:
-            return list(values)
-        with np.errstate(over="ignore"):
-            return [v.astype("f4") if getattr(v, "dtype", None) == "f8" else v for v in values]
 
     def __call__(self, *inputs: Any) -> list[np.ndarray]:
         """The outputs' values. They may be views of the inputs."""

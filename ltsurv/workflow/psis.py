@@ -26,8 +26,10 @@ def _fit_pareto(excess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     count = excess.shape[1]
     points = 30 + int(count**0.5)
     quartile = excess[:, [int(count / 4 - 0.5)]]
-    grid = 1 / excess[:, -1:] + (1 - np.sqrt(points / (np.arange(points) + 0.5))) / (3 * quartile)
-    shapes = np.stack([np.log1p(-theta[:, None] * excess).mean(axis=1) for theta in grid.T], axis=1)
+    middles = np.arange(points, dtype=excess.dtype) + 0.5
+    grid = 1 / excess[:, -1:] + (1 - np.sqrt(points / middles)) / (3 * quartile)
+    by_rank = np.ascontiguousarray(excess.T)  # NumPy is fastest along the longer axis.
+    shapes = np.stack([np.log1p(-theta * by_rank).mean(axis=0) for theta in grid.T], axis=1)
     profile = count * (np.log(-grid / shapes) - shapes - 1)
     theta = (grid * np.exp(profile - log_sum_exp(profile)[:, None])).sum(axis=1)
     shape = np.log1p(-theta[:, None] * excess).mean(axis=1)
@@ -43,7 +45,7 @@ def _smooth_tail(log_ratios: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.nda
     body, tail = ratios[:, :-count], np.sort(ratios[:, -count:], axis=1)
     cutoff = body[:, -1:]
     k, scale = _fit_pareto(tail - cutoff)
-    exceedance = -np.log1p(-(np.arange(count) + 0.5) / count)
+    exceedance = -np.log1p(-(np.arange(count, dtype=tail.dtype) + 0.5) / count)
     smooth = np.minimum(cutoff + (scale / k)[:, None] * np.expm1(k[:, None] * exceedance), 1)
     # No tail can be fitted to ratios that are constant, or that a few draws wholly dominate.
     failed = ~np.isfinite(smooth).all(axis=1)

@@ -6,15 +6,17 @@ from math import prod
 
 import numpy as np
 
-from .batched import Bound
+from .batched import Bound, SingleBound
 from .density import Density, Draws
 from .errors import SamplingError
 from .mode import Mode, maximise
+from .program import narrowed
 
 MOST_WHITENED = 100
 """The most parameters for which a mode and its Hessian are worth their cost."""
 _SEARCHES = 6
 _PROBES = 16
+_MOST_NOISE = 0.05  # the SD of rounding errors in the log density
 _COSTLY = 1_000_000  # points times rows
 
 
@@ -103,23 +105,24 @@ class Target:
         return np.where(np.isfinite(total), total, -np.inf)
 
     @cached_property
-    def _single(self) -> tuple[Bound, list[np.ndarray]]:
-        weights = [each.astype(np.float32) for each in self.density.distinct[1]]
-        return self.density.posterior(prior=self._prior, single=True), weights
+    def _single(self) -> tuple[SingleBound, list[np.ndarray]]:
+        bound = self.density.posterior(prior=self._prior, single=True)
+        assert isinstance(bound, SingleBound)
+        return bound, list(map(narrowed, self.density.distinct[1]))
 
-    def of_sample(self, points: np.ndarray, noise: float) -> np.ndarray:
+    def of_sample(self, points: np.ndarray) -> np.ndarray:
         """The log density of points in random order, in single precision if that is good enough.
 
-        The first points are evaluated both ways, and their errors must have an SD below ``noise``.
-        Rounding errors repeat within a thousandth of a posterior SD, and so have no trend across
-        the posterior. They cost a sampler some acceptances, and move no estimate.
+        The first points are evaluated both ways, to see. Rounding errors have no trend across the
+        posterior, so they cost a sampler a few acceptances and move no estimate.
         """
         if len(points) * self.rows < _COSTLY or len(points) < 8 * _PROBES:
             return self(points)
         probes = points[:_PROBES]
+        self._single[0].dither(self._split(probes))
         with np.errstate(invalid="ignore"):
             error = self(probes) - self._total(*self._single, probes)
-            if not error.std() < noise:
+            if not error.std() < _MOST_NOISE:
                 return self(points)
         total = self._total(*self._single, points) + error.mean()
         if (overflowed := np.isinf(total)).any():

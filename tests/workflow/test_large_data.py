@@ -64,8 +64,8 @@ def around_the_mode(model, count):
 @pytest.mark.parametrize("factory", [lifetimes, counts])
 def test_the_errors_of_single_precision_have_no_trend_across_the_posterior(factory):
     target, z, points = around_the_mode(factory(50_000), 2000)
-    error = target.of_sample(points, noise=0.25) - target(points)
-    assert 0 < error.std() < 0.05
+    error = target.of_sample(points) - target(points)
+    assert 0 < error.std() < 0.005
     # These covariances are, to first order, the shifts of the posterior's means and variances.
     moments = np.column_stack([z, z**2 - 1])
     np.testing.assert_allclose((error - error.mean()) @ moments / len(z), 0, atol=0.002)
@@ -73,12 +73,12 @@ def test_the_errors_of_single_precision_have_no_trend_across_the_posterior(facto
 
 def test_single_precision_is_not_used_where_large_numbers_cancel():
     target, _, points = around_the_mode(lifetimes(10_000, origin=1e7), 200)
-    np.testing.assert_array_equal(target.of_sample(points, noise=0.25), target(points))
+    np.testing.assert_array_equal(target.of_sample(points), target(points))
 
 
 def test_a_point_that_overflows_single_precision_keeps_its_density():
     target, _, points = around_the_mode(lifetimes(10_000), 200)
     draws = target.draws(points[-1:], None)
     points[-1] = target.points(draws | {"beta": draws["beta"] - [100, 0]})
-    found = target.of_sample(points, noise=0.25)[-1]
+    found = target.of_sample(points)[-1]
     assert -np.inf < found == target(points[-1:])[0] < -1e40
