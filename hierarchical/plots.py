@@ -25,6 +25,7 @@ from ltsurv.workflow.plotting import (
 from ltsurv.workflow.sampling import Seed
 from ltsurv.workflow.summaries import statistics
 
+from .meta_recipe import ARMS, MetaAnalysis, empirical_logit
 from .outcomes import OutcomeRecipe
 from .predictions import predict, recipe_of
 from .trials import mean_effect, meta_recipe, odds_ratio
@@ -38,13 +39,25 @@ _ACROSS = 6
 _TITLE = 20  # characters that fit above a panel
 
 
+def _on_their_own(recipe: MetaAnalysis) -> np.ndarray:
+    """Evenly spaced quantiles of each trial's odds ratio, from that trial's table alone."""
+    from scipy.special import ndtri
+
+    logit, precision = np.stack(
+        [empirical_logit(recipe.events[arm], recipe.patients[arm]) for arm in ARMS], axis=1
+    )
+    standard = ndtri(np.linspace(0, 1, 1001).clip(1e-4, 1 - 1e-4))[:, None]
+    return np.exp(logit[0] - logit[1] + standard * np.sqrt((1 / precision).sum(axis=0)))
+
+
 def plot_forest(
     fit: Fit, *, prob: float = 0.95, random_seed: Seed = 0, ax: "Axes | None" = None
 ) -> "Axes":
     """Plot each trial's odds ratio, the pooled one, and the prediction interval for a new trial.
 
     Crosses are the observed odds ratios, which a trial with an empty cell does not have. With
-    moderators, the last two lines hold at their mean.
+    moderators, the last two lines hold at their mean. Where all trials share one effect, each is
+    drawn with the Normal interval of its own log odds ratio, with a half added to each cell.
 
     Examples
     --------
@@ -53,9 +66,11 @@ def plot_forest(
     'log'
     """
     recipe = meta_recipe(fit, pooled=False)
-    if recipe.pooling == "complete":
-        own = recipe.design.matrix
-        trials = np.exp(mean_effect(recipe, fit.draws, own))
+    key = f"Median and {100 * prob:g}% interval"
+    if recipe.pooling == "complete" and not recipe.design.names:
+        trials, key = _on_their_own(recipe), f"Trial alone, with {100 * prob:g}% interval"
+    elif recipe.pooling == "complete":
+        trials = np.exp(mean_effect(recipe, fit.draws, recipe.design.matrix))
     else:
         trials = np.exp(fit.draws["effect"][:, recipe.groups.codes])
     overall = {} if recipe.pooling == "none" else {"Pooled": odds_ratio(fit)}
@@ -66,14 +81,14 @@ def plot_forest(
         odds = [events / (recipe.patients[arm] - events) for arm, events in recipe.events.items()]
         observed = odds[0] / odds[1]
     shown = np.flatnonzero(np.isfinite(observed) & (observed > 0))
+    crosses = "Observed" if len(shown) == len(observed) else "Observed, if no cell is empty"
     where = ", at the mean moderators" if recipe.design.names else ""
 
     count = trials.shape[1]
     with canvas(ax, rows=count + len(overall)) as ax:
         ax.axvline(1, **GUIDE)
-        key = f"Median and {100 * prob:g}% interval"
         intervals(ax, recipe.groups.tolist(), trials, prob=prob, label=key)
-        ax.plot(observed[shown], shown, "x", color=INK, markersize=4, label="Observed")
+        ax.plot(observed[shown], shown, "x", color=INK, markersize=4, label=crosses)
 
         ticks, labels = list(ax.get_yticks()), [label.get_text() for label in ax.get_yticklabels()]
         gap = max(1.0, count / 40)
@@ -195,7 +210,8 @@ def plot_trajectories(
         Of `longitudinal`, `growth` or `ode`.
     groups : list, optional
         The default is the first 18. A label that the fit has not seen is a new group, with the
-        covariates of the first one. Covariates that change in time are interpolated.
+        covariates of the first one, which its title names. Covariates that change in time are
+        interpolated.
     kind, outcome, random_seed
         As in `predict`: ``kind="observation"`` gives the band for new observations.
     times : array, optional
@@ -225,6 +241,11 @@ def plot_trajectories(
     chosen = known[:_PANELS] if groups is None else list(np.ravel(np.array(groups, dtype=object)))
     codes = np.zeros(len(time), int) if recipe.groups is None else recipe.groups.codes
 
+    roles = [recipe.group_column, recipe.time_column, *map(recipe.outcome_label, recipe.outcome())]
+    borrowed = fitted[codes == 0].drop(columns=roles, errors="ignore")
+    assumed = "".join(f", {k} = {v.iloc[0]}" for k, v in borrowed.items() if v.nunique() == 1)
+    titles = [f"{group}{'' if group in known else assumed}" for group in chosen]
+
     curves = []
     for position, group in enumerate(chosen):
         rows = fitted[codes == (known.index(group) if group in known else 0)]
@@ -245,12 +266,12 @@ def plot_trajectories(
     for index, (position, label, seen, _) in enumerate(curves):
         panel, group = panels[0 if overlaid else position], chosen[position]
         shade = colour(index if overlaid else series.index(label))
-        label = f"{group} {label}".strip() if overlaid else label
+        label = f"{titles[position]} {label}".strip() if overlaid else label
         band(panel, times, values[:, index], colour=shade, label=label, prob=prob, among=among)
         dots = shade if label else "black"
         panel.plot(time[seen], recipe.outcome()[name][seen], ".", color=dots, markersize=4)
         if not overlaid and group is not None:
-            title = f"{recipe.group_column} {group}"
+            title = f"{recipe.group_column} {titles[position]}"
             if len(panels) > 2:
                 title = textwrap.fill(title, _TITLE)
             panel.set_title(literal(title), fontsize="medium")

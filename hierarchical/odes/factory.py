@@ -24,7 +24,7 @@ def ode(
     constants: Mapping[str, float | str] | None = None,
     state: str | None = None,
     error: str = "normal",
-    t0: float = 0.0,
+    t0: float | None = None,
     solution: Callable[[Any, Any, Any], Mapping[str, Any]] | None = None,
     rtol: float = 1e-6,
     atol: float | None = None,
@@ -71,8 +71,8 @@ def ode(
         A column that names the state measured in each row, for states measured at different times.
     error : {"normal", "lognormal"}
         Its SD is ``sigma`` or, with several measured states, ``sigma_<state>``.
-    t0 : float
-        The time of the initial values.
+    t0 : float, optional
+        The time of the initial values. The default is 0.
     solution : callable, optional
         In place of ``rhs``: ``solution(t, y0, p)`` returns a dict of PyTensor expressions by
         state. ``t`` is each row's time since ``t0``, and ``y0`` holds the initial values. The

@@ -11,7 +11,7 @@ from pytensor.tensor import TensorVariable
 
 from ltsurv.workflow.batched import Batched
 from ltsurv.workflow.density import distinct_rows
-from ltsurv.workflow.errors import DataError, listing
+from ltsurv.workflow.errors import DataError, DataWarning, listing, warn
 from ltsurv.workflow.fits import Fit
 from ltsurv.workflow.pooling import POOLINGS
 from ltsurv.workflow.priors import Prior
@@ -67,6 +67,7 @@ class ODERecipe(OutcomeRecipe):
             self.measured = [states[i] for i in np.unique(self._state_codes(self.table, states))]
         self._rows = rows = self.fitted_rows()
         self._refuse_early(self.table, rows["time"])
+        self._warn_if_late(rows["time"])
 
         count = len(self._values)
         observed = np.concatenate(self._values)
@@ -108,6 +109,17 @@ class ODERecipe(OutcomeRecipe):
     def _refuse_early(self, table: Table, time: np.ndarray) -> None:
         problem = f"is before the initial time {self.spec.t0:g}"
         table.refuse(self.spec.time, time < self.spec.t0, problem, "Fit with an earlier t0=.")
+
+    def _warn_if_late(self, time: np.ndarray) -> None:
+        """An initial value that is estimated means something else at a time far from the data."""
+        spec, first = self.spec, time.min()
+        estimated = any(name not in spec.knowns for name in spec.initial.values())
+        if self.options.get("t0") is None and estimated and first - spec.t0 > np.ptp(time) / 2:
+            warn(
+                f'The initial values are estimated at time {spec.t0:g}, and "{spec.time}" begins '
+                f"at {first:g}. Pass t0={first:g} to start there, or t0={spec.t0:g} to confirm.",
+                DataWarning,
+            )
 
     def inputs(self, table: Table) -> dict[str, np.ndarray]:
         spec = self.spec

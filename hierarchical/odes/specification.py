@@ -65,7 +65,7 @@ class Specification:
         formulas: Mapping[str, str] | None = None,
         constants: Mapping[str, float | str] | None = None,
         error: str = "normal",
-        t0: float = 0.0,
+        t0: float | None = None,
         rtol: float = 1e-6,
         atol: float | None = None,
         priors: Mapping[str, Prior] | None = None,
@@ -76,6 +76,7 @@ class Specification:
                 "Give one function: rhs(t, y, p) for the solver, or solution=, a closed form."
             )
         check_choice("error", error, ("normal", "lognormal"))
+        t0 = 0.0 if t0 is None else t0
         if not _is_number(t0):
             raise ValueError(f"t0 must be a finite number, not {t0!r}.")
         if atol is not None and not (_is_number(atol) and atol > 0):

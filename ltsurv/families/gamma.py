@@ -23,12 +23,28 @@ def _gamma_log_pdf(t: Any, eta: Any, k: Any) -> Any:
     return k * log_x - pt.exp(log_x) - pt.log(t) - pt.gammaln(k)
 
 
+def _far_hazard(a: Any, log_x: Any, log_pace: Any, usual: Any) -> Any:
+    """The log hazard, where the density and survival are too small for their logs to be subtracted.
+
+    ``log_x`` is the log of a Gamma(a) variable, and ``log_pace`` the log of its slope in time.
+    """
+    edge = pt.log(1e7 + 1e3 * a)
+    far = pt.maximum(log_x, edge)
+    return pt.switch(log_x > edge, log_pace + far + pt.log1p((1 - a) * pt.exp(-far)), usual)
+
+
+def _gamma_log_hazard(t: Any, eta: Any, k: Any) -> Any:
+    log_x = pt.log(t) - eta
+    return _far_hazard(k, log_x, -pt.log(t), _gamma_log_pdf(t, eta, k) - _tail(k, log_x, np.True_))
+
+
 GAMMA = Family(
     "gamma",
     shapes=[Shape("k")],
     log_sf=lambda t, eta, k: _tail(k, pt.log(t) - eta, np.True_),
     log_cdf=lambda t, eta, k: _tail(k, pt.log(t) - eta, np.False_),
     log_pdf=_gamma_log_pdf,
+    log_hazard=_gamma_log_hazard,
 )
 
 
@@ -61,10 +77,19 @@ def _generalised_tail(w: Any, q: Any) -> Any:
     return pt.switch(near, normal_log_sf(root), exact)
 
 
+def _generalised_log_hazard(t: Any, eta: Any, sigma: Any, q: Any) -> Any:
+    w, light = standardised(t, eta, sigma), q >= _NEAR_NORMAL
+    usual = _generalised_log_pdf(t, eta, sigma, q) - _generalised_tail(w, q)
+    q = pt.switch(light, q, 1.0)
+    log_x = pt.switch(light, q * w - 2 * pt.log(q), 0.0)
+    return _far_hazard(1 / pt.sqr(q), log_x, pt.log(q / sigma) - pt.log(t), usual)
+
+
 GENGAMMA = Family(
     "gengamma",
     shapes=[Shape("sigma"), Shape("Q", "real", sd=1.0)],
     log_sf=lambda t, eta, sigma, q: _generalised_tail(standardised(t, eta, sigma), q),
     log_cdf=lambda t, eta, sigma, q: _generalised_tail(-standardised(t, eta, sigma), -q),
     log_pdf=_generalised_log_pdf,
+    log_hazard=_generalised_log_hazard,
 )

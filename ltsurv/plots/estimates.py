@@ -66,12 +66,15 @@ def plot_curves(draws: xr.DataArray, *, prob: float = 0.95, ax: "Axes | None" = 
         )
     x, name = draws[along].values, str(draws.name or "value")
     ylabel = name.replace("_", " ").capitalize().replace("Rmst", "RMST")
+    xlabel = draws[along].attrs.get("long_name", "Share failed" if along == "q" else along)
+    arms = draws["contrast"].attrs.get("long_name") if "contrast" in others else None
     with canvas(ax) as ax:
         for i, place in enumerate(np.ndindex(sizes)):
             parts = (str(draws[dim].values[j]) for dim, j in zip(others, place, strict=True))
             values = draws.values[:, :, *place]
-            band(ax, x, values, colour=colour(i), label=", ".join(parts), prob=prob, among=count)
+            label = (f"{arms}: " if arms else "") + ", ".join(parts)
+            band(ax, x, values, colour=colour(i), label=label, prob=prob, among=count)
         if name.endswith(("_ratio", "_difference")):
             ax.axhline(float(name.endswith("_ratio")), **GUIDE)
-        ax.set(xlabel="Share failed" if along == "q" else along, ylabel=literal(ylabel))
+        ax.set(xlabel=literal(xlabel), ylabel=literal(ylabel))
     return ax

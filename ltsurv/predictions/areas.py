@@ -66,10 +66,11 @@ class _Area:
 
     def _add(self, left: np.ndarray, right: np.ndarray, depth: int = 0) -> None:
         nodes, to_coefficients = _rule()
-        elapsed, slope = _stretch(nodes, left, right)
+        times, slope = _stretch(np.r_[0, nodes, 1], left, right)
+        curve = np.exp(self.mixture.log_sf(self.start + times, net=True))
+        np.fmax(curve, 0, out=curve)  # an overflow in a far tail
+        elapsed, slope, values = times[:, 1:-1], slope[:, 1:-1], curve[:, 1:-1]
         discounted = np.exp(-self.discount * elapsed)
-        values = np.exp(self.mixture.log_sf(self.start + elapsed, net=True))
-        np.fmax(values, 0, out=values)  # an overflow in a far tail
         rule = np.tile(to_coefficients[[0, -2, -1]], (len(left), 1, 1))
         if self.mixture.background:
             grid, to_weights = _fine_rule()
@@ -80,6 +81,12 @@ class _Area:
         # Gauss's rule is exact to twice the degree of the last coefficient, unless it is weighted.
         error = tail * (1e-3 if self.mixture.background else np.fmin(tail / area, 1))
         rough = (error > _TOLERANCE * (self.total + area)).any()
+        # A drop between the panel's end and its nearest node would leave the nodes looking smooth.
+        for end, near, next_ in ((0, 1, 2), (-1, -2, -3)):
+            drop, gap = abs(curve[:, [end]] - curve[:, [near]]), abs(times[:, end] - times[:, near])
+            sudden = drop > abs(curve[:, [near]] - curve[:, [next_]])
+            most = drop * gap[:, None] * discounted[:, :1]
+            rough |= (sudden & (most > _TOLERANCE * (self.total + area))).any()
         if not left.all():
             first = values[:, :1] * discounted[:, :1] * self._background(elapsed[:, :1])
             rough |= ((left == 0) & (first < 0.5)).any()

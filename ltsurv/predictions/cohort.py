@@ -187,4 +187,6 @@ class Cohort:
         """Label values (draw, row, width). An axis given as one number is not a dimension."""
         lists = {dim: labels for dim, labels in axis.items() if labels.ndim}
         array = self.fit.label(values, None if self.standardize else self.index, **lists)
+        if isinstance(column := self.recipe.options["time"], str) and "time" in lists:
+            array["time"].attrs["long_name"] = column
         return array.assign_coords({k: v for k, v in axis.items() if not v.ndim}).rename(name)

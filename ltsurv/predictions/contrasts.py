@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from ..workflow import Fit
-from ..workflow.errors import check_choice, listing
+from ..workflow.errors import ReliabilityWarning, check_choice, listing, warn
 from ..workflow.summaries import summarize
 from ..workflow.tables import Table
 from .cohort import survival_recipe
@@ -117,6 +117,13 @@ def contrast(
         [f"{level} {sign} {reference}" for level in others], name="contrast", dtype=object
     )
     result = xr.concat(parts, labels).transpose("chain", "draw", ...)
+    result["contrast"].attrs["long_name"] = str(column)
+    if quantity in ("mean", "rmst", "quantile") and (share := float(result.isnull().mean())):
+        warn(
+            f"In {share:.1%} of the draws the {quantity} is infinite in both arms, so the contrast "
+            'is NaN there and in its summary. Compare "rmst" up to a finite horizon= instead.',
+            ReliabilityWarning,
+        )
     return result.rename(f"{quantity}_{kind}")
 
 

@@ -31,6 +31,7 @@ def time_at(mixture: Mixture, log_sf: np.ndarray, guess: float) -> np.ndarray:
             reach = 2.0 * 1.5**step
             newton = x + np.clip(gap * value / (elapsed * rate), -reach, reach)
             trusted = (newton >= low) & (newton <= high) & (step < _TRUSTED_STEPS or step % 2 == 0)
+            trusted &= value > -1e9  # Further out, a hazard may be lost in rounding.
             moved = np.where(trusted, newton, np.clip((low + high) / 2, x - reach, x + reach))
             close = np.abs(moved - x) < np.where(trusted, _TOLERANCE**0.5, _TOLERANCE)
             x, done = np.where(done, x, moved), done | close

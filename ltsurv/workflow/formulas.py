@@ -6,6 +6,7 @@ here, so whatever can be fitted can also be saved and loaded.
 
 import ast
 import re
+from keyword import iskeyword
 from typing import TYPE_CHECKING, NamedTuple
 
 from .errors import listing
@@ -54,9 +55,11 @@ def parse(text: str) -> Terms:
     try:
         formula = Formula(text.strip().removeprefix("~"))
     except (FormulaicError, SyntaxError) as error:
+        remedy = "Put column names that hold spaces or symbols in `backticks`."
+        if reserved := [word for word in re.findall(r"\w+", text) if iskeyword(word)]:
+            remedy = f'"{reserved[0]}" is a Python keyword. To use it in a function, rename it.'
         raise ValueError(
-            f'Cannot read the formula "{text}": {str(error).splitlines()[0]} '
-            "Put column names that hold spaces or symbols in `backticks`."
+            f'Cannot read the formula "{text}": {str(error).splitlines()[0]} {remedy}'
         ) from None
     if not isinstance(formula, SimpleFormula):
         raise ValueError(

@@ -56,6 +56,15 @@ class Recipe(ABC):
         # A worker gets the used columns alone, and checks them again.
         return type(self), (self.table.used(), self.options)
 
+    @property
+    def functions(self) -> list[str]:
+        """The options that are the user's code: functions, or objects that hold functions."""
+        return [
+            name
+            for name, value in self.options.items()
+            if callable(value) or any(map(callable, getattr(value, "__dict__", {}).values()))
+        ]
+
     @abstractmethod
     def declare(self, statement: Statement) -> None:
         """Write the priors and the likelihood of the rows with ``statement.weights`` above 0."""

@@ -27,11 +27,6 @@ _TABLE = "ltsurv_table"
 _DERIVED = ("log_likelihood", "log_prior", "observed_data")
 
 
-def _is_code(value: Any) -> bool:
-    """Whether an option is a function, or an object such as a family that holds functions."""
-    return callable(value) or any(map(callable, getattr(value, "__dict__", {}).values()))
-
-
 def _fingerprint(fit: Fit) -> list[float]:
     """The likelihood and the prior at a few draws, by which a rebuilt model proves itself."""
     draws = {name: values[:: 1 + fit.size // 3] for name, values in fit.draws.items()}
@@ -90,7 +85,7 @@ def save(fit: Fit, path: str | os.PathLike[str]) -> None:
         )
     recipe = fit.recipe
     arrays, layout = _pack_table(recipe.table.used())
-    code = [name for name, value in recipe.options.items() if _is_code(value)]
+    code = recipe.functions
     record = {
         "factory": recipe.factory,
         "options": {name: value for name, value in recipe.options.items() if name not in code},

@@ -90,7 +90,10 @@ class Table:
     def column(self, name: Any) -> pd.Series:
         """One column as it stands."""
         if not types.is_hashable(name):
-            raise TypeError(f"Expected the name of a column, not {type(name).__name__}.")
+            raise TypeError(
+                f"Expected the name of a column, not {type(name).__name__}. To use values or "
+                "several columns, put them in one column of the table first."
+            )
         if name not in self:
             self._refuse_unknown(name)
         column = self.frame[name]
@@ -109,7 +112,8 @@ class Table:
         elif self.frame.shape[1] == 1 and re.search(r"[;\t,|]", str(self.frame.columns[0])):
             remedy = " The file was not split into columns. Read it again with the right sep=."
         else:
-            remedy = suggestion(name, self.frame.columns) or " Use one of those names, or add it."
+            unread = [column for column in self.frame.columns if column not in self._used]
+            remedy = suggestion(name, unread) or " Use one of those names, or add it."
         raise DataError(
             f'The table has no column "{name}". Its columns are '
             f"{listing(self.frame.columns, 20)}.{remedy}"

@@ -237,3 +237,13 @@ def test_a_parameter_that_the_data_ignore_is_reported(series):
 def test_mistakes_are_refused_with_a_remedy(series, changes, error, message):
     with pytest.raises(error, match=message):
         decay_model(series, **changes)
+
+
+@pytest.mark.filterwarnings("error::hierarchical.DataWarning")
+def test_estimating_an_initial_value_far_before_the_data_needs_confirming():
+    late = pd.DataFrame({"day": [10.0, 11, 12, 13], "x": [4.0, 3.1, 2.2, 1.8]})
+    options = CLOSED_FORM | {"y": "x", "time": "day", "parameters": {"k": POSITIVE}}
+    with pytest.warns(hi.DataWarning, match="Pass t0=10 to start there, or t0=0"):
+        hi.ode(late, initial={"x": POSITIVE}, **options)
+    hi.ode(late, initial={"x": POSITIVE}, t0=0, **options)
+    hi.ode(late, initial={"x": 50}, **options)

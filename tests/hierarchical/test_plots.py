@@ -34,6 +34,22 @@ def test_the_forest_names_every_trial_and_says_where_the_pooled_ratio_holds():
     assert labels == [*map(str, range(70)), "Pooled, at the mean moderators"]
 
 
+def test_under_a_common_effect_each_trial_has_its_own_interval():
+    trials = hi.datasets.beta_blockers().head(3)
+    ax = hi.plot_forest(hi.fit(hi.meta_analysis(trials, pooling="common"), random_seed=1))
+    cells = np.array([3, 35, 3, 36]) + 0.5  # the first trial: 3/38 against 3/39
+    centre = np.log(cells[0] * cells[3] / (cells[1] * cells[2]))
+    woolf = np.exp(centre + np.array([-1.96, 1.96]) * np.sqrt((1 / cells).sum()))
+    np.testing.assert_allclose(ax.collections[0].get_segments()[0][:, 0], woolf, rtol=1e-3)
+
+
+def test_a_new_groups_title_names_the_covariates_that_it_was_given():
+    data = SLEEP.assign(arm=np.where(SLEEP.Subject < 340, "early", "late"))
+    fit = hi.fit(hi.longitudinal(data, "arm", **COLUMNS), random_seed=1)
+    titles = [ax.get_title() for ax in hi.plot_trajectories(fit, [372, "new"])]
+    assert titles == ["Subject 372", "Subject new, arm = early"]
+
+
 def test_long_titles_stay_above_their_own_panels():
     data = SLEEP.assign(Subject="from the ward numbered " + SLEEP.Subject.astype(str))
     fit = hi.fit(hi.longitudinal(data, **COLUMNS, pooling="complete"), random_seed=1)

@@ -137,6 +137,27 @@ def test_generalised_gamma_mean_is_finite_when_its_tail_is_very_light():
     assert lt.mean(fit, NEW, draws=FEW).values == pytest.approx(special.gamma(1.3), rel=1e-7)
 
 
+def test_a_contrast_of_infinite_means_says_why_it_is_undefined():
+    fit = with_draws(veteran("loglogistic"), k=0.9)
+    with pytest.warns(lt.ReliabilityWarning, match='100.0% of the draws.*Compare "rmst"'):
+        assert lt.contrast(fit, "karno", "mean", levels=[30, 80], draws=FEW).isnull().all()
+
+
+def test_a_sharp_generalised_gamma_is_right_far_below_and_beyond_the_typical_time():
+    # This is the Weibull of shape 10 and scale 1, and the data's typical time is about 120.
+    fit = with_draws(veteran("gengamma"), beta=0, sigma=0.1, Q=1.0)
+    assert lt.quantile(fit, NEW, draws=FEW).values == pytest.approx(np.log(2) ** 0.1, rel=1e-8)
+    times = np.array([0.5, 4, 6, 400])
+    np.testing.assert_allclose(flat(lt.hazard(fit, NEW, times, draws=FEW))[0, 0], 10 * times**9)
+
+
+@pytest.mark.parametrize("offset", [-0.003, 0, 0.002, 0.005, 0.02])
+def test_the_mean_of_a_nearly_constant_lifetime_near_the_typical_time(offset):
+    eta = np.log(lt.datasets.veteran()["time"].mean()) + offset
+    fit = with_draws(veteran("lognormal"), beta=[eta, 0], sigma=0.001)
+    assert lt.mean(fit, NEW, draws=FEW).values == pytest.approx(np.exp(eta + 5e-7), rel=1e-7)
+
+
 def test_a_gompertz_that_levels_off_has_an_infinite_mean_and_a_finite_rmst():
     fit = with_draws(veteran("gompertz"), beta=[np.log(0.2), 0], shape=-0.1)
     assert lt.survival(fit, NEW, 1e4).values == pytest.approx(0.135335, abs=1e-6)

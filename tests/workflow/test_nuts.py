@@ -43,6 +43,15 @@ def by_hand():
     return model
 
 
+def guarded():
+    """The gradient divides by zero in rows that a switch leaves out."""
+    with pm.Model() as model:
+        dose = np.array([0, 1, 2.0])
+        pm.Poisson("y", pt.exp(pm.Normal("a")) * dose, observed=[0, 3, 5])
+        pm.Binomial("z", 9, 1 - pt.exp(-pm.HalfNormal("h") * dose), observed=[0, 3, 5])
+    return model
+
+
 MODELS = {
     **{family: survival(family) for family in (*lt.FAMILIES, "spline")},
     "frailty and cure": survival("weibull", frailty="id", cure="sex", shape_formula="sex"),
@@ -51,6 +60,7 @@ MODELS = {
     "counts": lambda: hi.book.cancer("negative_binomial"),
     "growth": lambda: hi.growth(hi.datasets.bacteria(), y="count", time="time", group="replicate"),
     "by hand": by_hand,
+    "guarded": guarded,
 }
 
 
@@ -95,14 +105,24 @@ def test_a_taped_ode_solve_gives_the_closed_forms_density_and_gradient():
     np.testing.assert_allclose(*found, rtol=2e-3, atol=5e-3)
 
 
-def test_compiled_code_gives_pymcs_density_and_its_slope():
-    check(MODELS["ltw"](), compiled.compile_callback)
+@pytest.mark.parametrize("name", ["ltw", "guarded"])
+def test_compiled_code_gives_pymcs_density_and_its_slope(name):
+    check(MODELS[name](), compiled.compile_callback)
 
 
 def test_a_density_that_is_not_finite_is_a_divergence():
     target = Target(Density(MODELS["weibull"]()))
     callback = recording.record(target, target.start, np.empty((0, 0)))
     assert call(callback, np.full(target.size, 800.0))[0] > 0
+
+
+def test_a_model_with_an_empty_term_is_sampled():
+    with pm.Model() as model:
+        rate = pm.Gamma("rate", 4, 2)
+        pm.Potential("censored", pm.logccdf(pm.Exponential.dist(rate), np.empty(0)).sum())
+    assert lt.fit(model, method="nuts", random_seed=1).draws["rate"].mean() == pytest.approx(
+        2, 0.05
+    )
 
 
 def test_a_new_small_model_compiles_nothing():

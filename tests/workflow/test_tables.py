@@ -174,6 +174,7 @@ def test_a_formula_may_call_only_the_listed_functions(formula):
         ("factor(karno)", r"C\(\)"),
         (".", "by name"),
         ("log(ph.karno)", "backticks"),
+        ("log(`lambda`)", '"lambda" is a Python keyword'),
         ("karno + log(time)", '"time" is the outcome'),
     ],
 )

@@ -35,7 +35,12 @@ def gradient_of(density: Density) -> Gradient:
         fresh = dict(zip([*density.values, *density.inputs], [*values, *data], strict=True))
         (total,) = stabilised(graphs.rebuild([total], fresh))
         slopes = pt.grad(total, values, disconnected_inputs="ignore")
-        total, *slopes = graphs.rebuild([total, *slopes], {})
+        outputs, statement = [total, *slopes], density.statement
+        # Rewriting moves a division by zero inside the switch that guards it, as PyMC's users
+        # expect. It takes seconds, and our own expressions are finite in every branch.
+        if statement is None or density.extended or statement.recipe.functions:
+            outputs = stabilised(outputs)
+        total, *slopes = graphs.rebuild(outputs, {})
         return Gradient(values, [*data, *weights], total, slopes)
 
     return density.cached("gradient", build)

@@ -131,6 +131,8 @@ def _stretched(value: Value, *others: Value) -> Value:
 
 def _elementwise(tape: Tape, node: Apply, inputs: list[Value]) -> Value:
     scalar, (first, *rest) = node.op.scalar_op, inputs
+    if any(0 in shape_of(value) for value in inputs):
+        raise Unsuited
     before, after = (np.dtype(v.type.dtype).kind for v in (node.inputs[0], node.outputs[0]))
     if isinstance(scalar, ps.Second):
         return _stretched(rest[0], first)
@@ -195,9 +197,8 @@ def _product(tape: Tape, left: Value, right: Value) -> Cells:
 
 
 def _update(tape: Tape, op: Any, base: Value, value: Value, *indices: Value) -> Cells:
-    if any(isinstance(index, Cells) for index in indices) or getattr(
-        op, "ignore_duplicates", False
-    ):
+    once = getattr(op, "ignore_duplicates", False)
+    if once or any(isinstance(index, Cells) for index in indices):
         raise Unsuited
     index = tuple(subtensor.unflatten_index_variables(indices, op.idx_list))
     if not op.set_instead_of_inc:
