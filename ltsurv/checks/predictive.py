@@ -60,7 +60,7 @@ def residuals(fit: Fit, *, life_table: Any = None, draws: int | None = 400) -> p
     times = np.stack(bounds, axis=1)[:, :, None]
     people = Cohort(fit, None, sample.entry, life_table=life_table, draws=draws, merge=False)
     spent = posterior_mean(
-        people, lambda mixture, rows, _: 0 - mixture.log_sf(times[rows]), len(bounds)
+        people, lambda mixture, rows: 0 - mixture.log_sf(times[rows]), len(bounds)
     )
     upper = np.where(sample.failed, spent[:, -1], np.inf)
     columns = {"lower": spent[:, 0], "upper": upper, "weight": recipe.weights}

@@ -65,6 +65,9 @@ class Cohort:
         The number of values of the frailty over which each row is averaged.
     same_course : bool
         Whether the rows differ only in their parameters, and not in their start or background.
+    costly : bool
+        Whether survival is dear enough to interpolate: a sum over frailties, or a smooth family
+        with no inverse, which is taken to rest on special functions.
     thinned_to_survivors : bool
         Whether a row's share of the population depends on its chance of reaching the start.
     """
@@ -108,6 +111,8 @@ class Cohort:
             np.isscalar(given) and not isinstance(given, str) and given
         )
         self.nodes = len(self._effects.nodes) if self._effects else 1
+        family = recipe.family
+        self.costly = self.nodes > 1 or (family.inverse is None and not family.knots.size)
 
         used = table.used()
         self._frame, self.index = table.frame[list(used.columns)], table.index

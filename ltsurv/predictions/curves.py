@@ -23,9 +23,7 @@ _CURVES = {
 def curve(name: str, people: Cohort, times: ArrayLike) -> xr.DataArray:
     """A population's survival, hazard or cumulative hazard."""
     at = numbers("times", times)
-    family = people.recipe.family
-    # A family with no inverse rests on special functions, unless it is a spline.
-    costly = family.inverse is None and not family.knots.size and not people.standardize
+    costly = people.costly and not people.standardize
 
     def quantity(name: str) -> Quantity:
         return lambda mixture, *_: _CURVES[name](mixture, at.reshape(1, -1, 1))

@@ -11,6 +11,7 @@ from ..workflow.sampling import Seed
 from .areas import NODES, areas
 from .cohort import Cohort, Given, number, numbers
 from .frailties import Frailty
+from .mixture import Mixture
 from .roots import time_at
 from .tiles import compute, expectation
 
@@ -43,10 +44,12 @@ def quantile(
     if not ((shares > 0) & (shares < 1)).all():
         raise ValueError(f"q= must be between 0 and 1, such as 0.5 for the median, not {q!r}.")
     people = Cohort(fit, new, given, standardize, frailty, life_table, draws, random_seed)
-    costly = people.recipe.family.inverse is None or people.nodes > 1
     level = np.log1p(-shares).reshape(1, -1, 1)
     values = compute(
-        people, lambda m, *_: time_at(m, level, people.typical_time), shares.size, costly=costly
+        people,
+        lambda m, *_: time_at(m, level, people.typical_time),
+        shares.size,
+        costly=people.costly,
     )
     return people.label("quantile", values, q=shares)
 
@@ -146,10 +149,14 @@ def simulate(
         fit, new, given, standardize, frailty, life_table, draws, random_seed, merge=standardize
     )
     people.check_size(1)
-    count = 1 if standardize else len(people.index)
-    spent = people.rng.standard_exponential((count, 1, people.fit.size))
-    values = compute(
-        people,
-        lambda mixture, rows, some: time_at(mixture, -spent[rows, :, some], people.typical_time),
-    )
+    shape = (1 if standardize else len(people.index), people.fit.size)
+    chance = [np.log(people.rng.standard_exponential(shape))]
+    if people.nodes > 1 and not standardize:
+        chance.append(people.rng.random(shape))
+
+    def lifetime(mixture: Mixture, _: slice, log_spent: np.ndarray, *frailty: Any) -> np.ndarray:
+        person = mixture.member(*frailty) if frailty else mixture
+        return time_at(person, -np.exp(log_spent), people.typical_time)
+
+    values = compute(people, lifetime, costly=people.costly and people.nodes == 1, extra=chance)
     return people.label("time", values)

@@ -101,6 +101,14 @@ class Mixture:
         parameters = [flat(array) for array in self.parameters]
         return type(self)(self.family, parameters, log_weight, flat(self.start), background)
 
+    def member(self, uniform: np.ndarray) -> Self:
+        """One member for each row and draw, by its chance among those alive at their one start."""
+        with np.errstate(all="ignore"):
+            log_share = self._members(self.start, slice(None), False, True)[0]
+        chosen = (np.exp(log_share).cumsum(axis=0)[:-1] < uniform).sum(axis=0, keepdims=True)
+        picked = [np.take_along_axis(a, chosen, 0) if len(a) > 1 else a for a in self.parameters]
+        return replace(self, parameters=picked, log_weight=np.zeros((1, 1, 1, 1))).conditioned()
+
     def _members(self, t: np.ndarray, some: slice, hazard: bool, net: bool) -> list[np.ndarray]:
         start, log_weight = _part(self.start, some), _part(self.log_weight, some)
         clock = np.maximum(t, start)

@@ -1,6 +1,6 @@
 """Compute a quantity for a population on threads, never holding draws times rows but the result."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import product
 
@@ -10,14 +10,15 @@ from ..workflow.batched import BLOCK
 from ..workflow.parallel import in_threads, slices
 from .chebyshev import Interpolant, interpolate
 from .cohort import Cohort
-from .mixture import Mixture
 
 _HELD = 1_000_000
 """Rows times draws of each parameter that a thread holds at once."""
 _MOST_GRIDDED = 4  # parameters
 
-Quantity = Callable[[Mixture, slice, slice], np.ndarray]
-"""From a mixture, and which distinct rows and draws it holds, to values (row, width, draw)."""
+Quantity = Callable[..., np.ndarray]
+"""From a mixture, which distinct rows it holds, and any ``extra``, to values (row, width, draw)."""
+Extra = Sequence[np.ndarray]
+"""Arguments of a quantity that have a value for each row and draw."""
 Blocks = Iterable[tuple[slice, np.ndarray]]
 """Some distinct rows at a time, with their values."""
 
@@ -25,22 +26,23 @@ Blocks = Iterable[tuple[slice, np.ndarray]]
 class _Tile:
     """Some of a population's distinct rows, at some draws."""
 
-    def __init__(self, people: Cohort, rows: slice, draws: slice) -> None:
+    def __init__(self, people: Cohort, rows: slice, draws: slice, extra: Extra = ()) -> None:
         self.people, self.rows, self.draws = people, rows, draws
         self.parameters = people.parameters(rows, draws)
+        self.extra = [array[rows, draws] for array in extra]
 
     def blocks(self, quantity: Quantity, cost: int, at: list[np.ndarray] | None = None) -> Blocks:
         """Evaluate in blocks that fit the cache, given ``cost`` evaluations of each row at once.
 
-        ``at`` replaces the rows' parameters.
+        ``at`` replaces the rows' parameters, followed by their extra arguments.
         """
-        at = at or self.parameters
-        count, size = at[0].shape
+        at = at or self.parameters + self.extra
+        (count, size), own = at[0].shape, len(self.parameters)
         for part in slices(count, BLOCK // (size * self.people.nodes * cost)):
             rows = slice(self.rows.start + part.start, self.rows.start + part.stop)
-            parameters = [array[part] if len(array) > 1 else array for array in at]
-            mixture = self.people.mixture(parameters, rows, self.draws)
-            yield rows, quantity(mixture, rows, self.draws)
+            given = [array[part] if len(array) > 1 else array for array in at]
+            mixture = self.people.mixture(given[:own], rows, self.draws)
+            yield rows, quantity(mixture, rows, *(array[:, None] for array in given[own:]))
 
     def values(
         self, quantity: Quantity, cost: int, at: list[np.ndarray] | None = None
@@ -51,21 +53,35 @@ class _Tile:
     def interpolant(
         self, quantity: Quantity, cost: int, at: list[np.ndarray]
     ) -> Interpolant | None:
-        """A quantity as a function of the parameters, if the rows differ only in those."""
-        if not self.people.same_course:
-            return None
+        """A quantity as a function of the parameters, for rows that differ only in those."""
         function = partial(self.values, quantity, cost)
         # An average over frailties depends on the draw's SD too.
         shared = self.people.nodes == 1 and len(at) <= _MOST_GRIDDED
-        with np.errstate(divide="ignore"):
-            found = interpolate(function, at, by_draw=False) if shared else None
-            return found or interpolate(function, at, by_draw=True)
+        found = interpolate(function, at, by_draw=False) if shared else None
+        # An extra argument ranges so widely that a grid for each draw would seldom repay itself.
+        return found if found or self.extra else interpolate(function, at, by_draw=True)
+
+    def _interpolated(
+        self, quantity: Quantity, cost: int, at: list[np.ndarray]
+    ) -> np.ndarray | None:
+        if self.people.same_course:
+            curve = self.interpolant(quantity, cost, at)
+            return None if curve is None else curve.values()
+        if self.people.nodes > 1:
+            return None
+        # Each row needs a grid of its own, across the draws. Rows and draws swap their parts.
+        curve = interpolate(
+            lambda grid: self.values(quantity, cost, [array.T for array in grid]).T,
+            [np.broadcast_to(array, at[0].shape).T for array in at],
+            by_draw=True,
+        )
+        return None if curve is None else curve.values().T
 
     def positive_values(
         self, quantity: Quantity, cost: int, at: list[np.ndarray] | None = None
     ) -> np.ndarray:
         """As `values`, for a costly quantity whose logarithm is smooth."""
-        at = at or self.parameters
+        at = at or self.parameters + self.extra
         eta = at[0].mean(axis=1)
         low, high = np.quantile(eta, [0.03, 0.97])
         usual = (low <= eta) & (eta <= high)
@@ -74,8 +90,9 @@ class _Tile:
             parts = [[a[rows] if len(a) > 1 else a for a in at] for rows in (usual, ~usual)]
             found = np.concatenate([self.positive_values(quantity, cost, part) for part in parts])
             return found[np.argsort(np.argsort(~usual, kind="stable"))]
-        curve = self.interpolant(lambda *block: np.log(quantity(*block)), cost, at)
-        return self.values(quantity, cost, at) if curve is None else np.exp(curve.values())
+        with np.errstate(divide="ignore"):
+            logs = self._interpolated(lambda *block: np.log(quantity(*block)), cost, at)
+        return self.values(quantity, cost, at) if logs is None else np.exp(logs)
 
     def costly_blocks(self, quantity: Quantity, cost: int) -> Blocks:
         """`positive_values` as one block."""
@@ -97,10 +114,13 @@ class _Tile:
     def pooled(self, quantity: Quantity) -> np.ndarray:
         """A quantity of the rows as one population."""
         mixture = self.people.mixture(self.parameters, self.rows, self.draws)
-        return quantity(mixture.pooled(self.log_shares()), slice(0, 1), self.draws)
+        extra = (array[:, None] for array in self.extra)
+        return quantity(mixture.pooled(self.log_shares()), slice(0, 1), *extra)
 
 
-def _by_row(people: Cohort, work: Callable[[_Tile], Blocks], width: int, split: bool) -> np.ndarray:
+def _by_row(
+    people: Cohort, work: Callable[[_Tile], Blocks], width: int, split: bool, extra: Extra = ()
+) -> np.ndarray:
     count, size = len(people.weights), people.fit.size
     held = _HELD / max(1, width / 4) if split else _HELD
     draws = slices(size, max(250, min(held / count, size / 2)) if split and count > 8 else size)
@@ -109,7 +129,7 @@ def _by_row(people: Cohort, work: Callable[[_Tile], Blocks], width: int, split: 
     result = np.empty((len(people.kind), width, size))
 
     def task(tile: tuple[slice, slice]) -> None:
-        for some, values in work(_Tile(people, *tile)):
+        for some, values in work(_Tile(people, *tile, extra)):
             result[people.first[some], :, tile[1]] = values
 
     in_threads(task, list(product(rows, draws)), "Predicting")
@@ -123,22 +143,24 @@ def _by_row(people: Cohort, work: Callable[[_Tile], Blocks], width: int, split: 
     return result.transpose(2, 0, 1)
 
 
-def _as_one(people: Cohort, work: Callable[[_Tile], np.ndarray], members: int) -> np.ndarray:
+def _as_one(
+    people: Cohort, work: Callable[[_Tile], np.ndarray], members: int, extra: Extra = ()
+) -> np.ndarray:
     everyone, size = slice(0, len(people.weights)), people.fit.size
     draws = slices(size, min(_HELD // (everyone.stop * members), max(500, size / 4)))
-    found = in_threads(lambda some: work(_Tile(people, everyone, some)), draws, "Predicting")
+    found = in_threads(lambda some: work(_Tile(people, everyone, some, extra)), draws, "Predicting")
     return np.concatenate(found, axis=2).transpose(2, 0, 1)
 
 
 def compute(
-    people: Cohort, quantity: Quantity, width: int = 1, *, costly: bool = False
+    people: Cohort, quantity: Quantity, width: int = 1, *, costly: bool = False, extra: Extra = ()
 ) -> np.ndarray:
     """A quantity as (draw, row, width). One that is ``costly`` must be positive and smooth."""
     people.check_size(width)
     if people.standardize:
-        return _as_one(people, lambda tile: tile.pooled(quantity), people.nodes)
+        return _as_one(people, lambda tile: tile.pooled(quantity), people.nodes, extra)
     evaluate = _Tile.costly_blocks if costly else _Tile.blocks
-    return _by_row(people, lambda tile: evaluate(tile, quantity, width), width, costly)
+    return _by_row(people, lambda tile: evaluate(tile, quantity, width), width, costly, extra)
 
 
 def expectation(people: Cohort, quantity: Quantity, width: int, cost: int) -> np.ndarray:

@@ -82,8 +82,7 @@ def rows():
     stan = stan_rate(cmdstan.survival(table["time"], table["event"], inputs.design(table, formula)))
     what, factory = "LTW, 10,000 rows, 10 covariates", regression(table, formula)
     yield versus(what, our_rate(factory, 3), stan, 20)
-    warm_up = regression(table[:500], formula)
-    yield versus(f"{what}, NUTS", our_rate(factory, 1, warm_up, method="nuts"), stan, 2)
+    yield versus(f"{what}, NUTS", our_rate(factory, 1, method="nuts"), stan, 2)
 
 
 AWKWARD = {

@@ -5,6 +5,7 @@ from functools import cache
 from statistics import median
 
 import cmdstan
+import inputs
 from efficiency import paper_baseline
 from harness import Row, case, in_new_process, size, times
 
@@ -42,16 +43,35 @@ def survival():
     yield times(what, cold("families", size(700, 200)), "Stan compiles one", compiling, most=1)
 
 
-@case("cold-nuts", 80)
-def nuts():
-    stan = compile_seconds("meta_analysis")
-    stan += cmdstan.meta_analysis(hi.datasets.beta_blockers()).sample(1)[0]
+def nuts(what, baseline, task, *arguments):
+    stan = compile_seconds(baseline.name) + baseline.sample(1, iterations=size(1000, 20))[0]
     with tempfile.TemporaryDirectory() as ours, tempfile.TemporaryDirectory() as theirs:
-        what = "Empty caches: beta-blockers by NUTS"
-        first = in_new_process("beta_blockers", caches=ours)
+        what = f"Empty caches: {what} by NUTS"
+        first = in_new_process(task, *arguments, caches=ours)
         yield times(what, first, "Stan compiles and samples", stan, most=1)
-        by_hand = in_new_process("beta_blockers_by_hand", caches=theirs)
+        by_hand = in_new_process(f"{task}_by_hand", *arguments, caches=theirs)
         yield times(what, first, "PyMC by hand", by_hand)
-        second = in_new_process("beta_blockers", caches=ours)
-        by_hand = in_new_process("beta_blockers_by_hand", caches=theirs)
+        second = in_new_process(task, *arguments, caches=ours)
+        by_hand = in_new_process(f"{task}_by_hand", *arguments, caches=theirs)
         yield times("Warm disk cache: the same", second, "PyMC by hand", by_hand, most=0.5)
+
+
+@case("cold-nuts", 40)
+def taped():
+    baseline = cmdstan.meta_analysis(hi.datasets.beta_blockers())
+    yield from nuts("beta-blockers", baseline, "beta_blockers")
+
+
+@case("cold-compiled", 70)
+def compiled():
+    table, formula = inputs.survival(size(10_000, 200))
+    baseline = cmdstan.survival(table["time"], table["event"], inputs.design(table, formula))
+    yield from nuts("LTW on 10,000 rows", baseline, "ltw", len(table))
+
+
+@case("cold-ode", 45)
+def ode():
+    baseline = cmdstan.growth(hi.datasets.bacteria())
+    stan = compile_seconds(baseline.name) + baseline.sample(1, iterations=size(1000, 20))[0]
+    what = "Empty caches: bacteria on CVODES"
+    yield times(what, cold("bacteria"), "Stan compiles and samples", stan, most=1)

@@ -43,6 +43,11 @@ def drawn(plot, *arguments, **options):
     return call
 
 
+def held_to(fit_seconds, name, call):
+    allowed, (took, shown, _) = max(fit_seconds, 1), twice(call)
+    return Row(name, shown, f"the fit or 1 s: {figure(allowed)} s", took / allowed, most=1)
+
+
 def sweep(factory, load, calls, refits):
     """Time a factory, its fit, and then ``calls(fit)``: those held to the target, and the rest."""
     _, shown, model = twice(factory)
@@ -52,10 +57,8 @@ def sweep(factory, load, calls, refits):
 
     held, rest = calls(fit)
     held = {name: partial(lt.elpd, fit, name) for name in ("loo", "waic")} | held
-    allowed = max(seconds, 1)
     for name, call in held.items():
-        took, shown, _ = twice(call)
-        yield Row(name, shown, f"the fit or 1 s: {figure(allowed)} s", took / allowed, most=1)
+        yield held_to(seconds, name, call)
 
     criteria = ["dic"] if fit.recipe.groups is not None else ["dic", "aic", "bic"]
     rest |= {name: partial(lt.elpd, fit, name) for name in criteria + ["kfold"] * refits}
@@ -116,6 +119,29 @@ for family in ("lognormal", "gompertz", "gengamma", "spline"):
 case("sweep-cure", 30)(partial(survival, 2000, model={"cure": "x1"}, covariates=5))
 case("sweep-shape", 30)(partial(survival, 2000, model={"shape_formula": "x1"}, covariates=5))
 case("sweep-intervals", 30)(partial(survival, 10_000, inspected=True, covariates=5))
+
+
+@case("sweep-options", 15)
+def options():
+    table, formula = inputs.survival(size(2000, 300), covariates=5, groups=40)
+    horizon = table["time"].median()
+    new = table[: size(1000, 10)].assign(age=lambda rows: np.linspace(0, horizon, len(rows)))
+    ages = np.linspace(0, 10 * horizon, 100)
+    life = {"age": ages, "hazard": np.exp(ages / horizon / 2) / horizon / 20}
+    for what, family, frailty, option in [
+        ("each row's own given", "ltw", None, {"given": "age"}),
+        ("life table", "weibull", None, {"life_table": life}),
+        ("average over groups", "weibull", "centre", {"frailty": "average"}),
+        ("gengamma, given", "gengamma", None, {"given": horizon / 2}),
+    ]:
+        model = regression(table, formula, family, frailty=frailty)()
+        seconds, fit = timed(lt.fit, model, random_seed=1, progressbar=False)
+        for predict, *at in [
+            (lt.survival, np.linspace(0.2, 2, 10) * horizon),
+            *((f,) for f in (lt.quantile, lt.mean, lt.simulate)),
+        ]:
+            call = partial(predict, fit, new, *at, **option)
+            yield held_to(seconds, f"{predict.__name__}, {what}", call)
 
 
 def grouped(factory, table, plots, others=(), group=None, refits=False):

@@ -82,6 +82,46 @@ def beta_blockers_by_hand():
     return perf_counter() - start
 
 
+def ltw(rows):
+    start = perf_counter()
+    import inputs
+
+    import ltsurv as lt
+
+    model = lt.regression(*inputs.survival(rows), time="time", event="event", family="ltw")
+    lt.fit(model, method="nuts", random_seed=1)
+    return perf_counter() - start
+
+
+def ltw_by_hand(rows):
+    start = perf_counter()
+    import inputs
+    import numpy as np
+    import pymc as pm
+    import pytensor.tensor as pt
+
+    table, formula = inputs.survival(rows)
+    x, log_time = np.asarray(inputs.design(table, formula), float), np.log(table["time"].to_numpy())
+    with pm.Model():
+        eta = pm.Normal("intercept", log_time.mean(), 2.5)
+        eta += pt.dot((x - x.mean(0)) / x.std(0), pm.Normal("beta", 0, 2.5, shape=x.shape[1]))
+        k = pm.LogNormal("k", 0, 1)
+        z = k * (log_time - eta)
+        tail = pt.log1p(pt.exp(-pt.exp(z)))
+        log_pdf = pt.log(k) + z - pt.exp(z) - tail
+        pm.Potential("lifetimes", pt.where(table["event"].to_numpy(), log_pdf, pt.log(tail)).sum())
+        pm.sample(chains=4, random_seed=1, progressbar=False)
+    return perf_counter() - start
+
+
+def bacteria():
+    start = perf_counter()
+    import hierarchical as hi
+
+    hi.fit(hi.book.bacteria("partial", solver="cvodes"), random_seed=1)
+    return perf_counter() - start
+
+
 def fit_and_loo(kind, sizes):
     """At each size the seconds for the factory and fit, and for LOO, and the peak memory."""
     import inputs

@@ -246,6 +246,19 @@ def test_simulated_lifetimes_follow_the_survival_curve():
     assert times.equals(lt.simulate(fit, NEW, given=50, random_seed=1))
 
 
+@pytest.mark.parametrize("given", [0, 50])
+@pytest.mark.parametrize("family", ["gamma", "gengamma"])
+def test_lifetimes_simulated_for_many_rows_invert_their_own_uniform_draws(family, given):
+    fit, new = veteran(family), pd.DataFrame({"karno": np.linspace(10, 99, 1000)})
+    times = flat(lt.simulate(fit, new, given=given, random_seed=1))
+    # With one seed every family spends the same cumulative hazard, which is this one's lifetime.
+    spent = flat(lt.simulate(with_draws(veteran("exponential"), beta=0), new, random_seed=1))
+    for i in range(0, fit.size, 37):
+        p = {name: values[i] for name, values in fit.draws.items()}
+        sf = SURVIVAL[family](p["beta"][0] + p["beta"][1] * new["karno"].to_numpy(), p)
+        np.testing.assert_allclose(np.log(sf(given + 1e-300) / sf(times[i])), spent[i], 1e-7, 1e-8)
+
+
 def test_cure_fraction_rises_among_survivors_and_makes_the_mean_infinite():
     fit = with_draws(veteran("exponential", cure="1"), beta=0, cure_beta=special.logit(0.3))
     assert lt.cure_fraction(fit, NEW).values == pytest.approx(0.3)
@@ -291,6 +304,15 @@ def test_a_life_table_multiplies_net_survival_by_that_of_each_age_and_sex(relati
     both = lt.survival(relative, new, [10, 30], life_table=life).mean("row")
     pooled = lt.survival(relative, new, [10, 30], life_table=life, given=10, standardize=True)
     np.testing.assert_allclose(pooled[..., 1], both[..., 1] / both[..., 0])
+
+
+@pytest.mark.filterwarnings("ignore::ltsurv.DataWarning")
+def test_means_with_a_life_table_are_the_same_for_all_draws_as_for_a_few():
+    model = lt.regression(lt.datasets.colon(), "node4", time="years", event="status")
+    fit, options = quick(model), {"life_table": lt.datasets.life_table()}
+    new = {"node4": [0, 1, 1], "age": [40, 61.3, 85], "sex": ["female", "male", "male"]}
+    few = lt.mean(fit, new, draws=FEW, **options)
+    np.testing.assert_allclose(lt.mean(fit, new, **options).sel(draw=few["draw"]), few, rtol=1e-6)
 
 
 def test_a_life_table_must_cover_every_row(relative):
@@ -339,6 +361,15 @@ def test_the_average_over_groups_integrates_the_frailty(frail):
     assert found.values == pytest.approx(sf(90) / sf(20), abs=1e-5)
     expected = np.exp(4 + 1.2**2 / 2) * special.gamma(1 + 1 / 1.5)
     assert lt.mean(fit, frailty="average", draws=FEW).values == pytest.approx(expected, rel=1e-6)
+
+
+@pytest.mark.parametrize("given", [0, 60])
+def test_lifetimes_simulated_over_groups_are_those_of_the_survivors(frail, given):
+    fit = with_draws(frail, beta=4.0, k=1.5, frailty_sd=1.2)
+    found = lt.simulate(fit, {"id": range(20)}, given=given, random_seed=1).values.ravel()
+    rng = np.random.default_rng(2)
+    everyone = rng.lognormal(4, 1.2, 200_000) * rng.weibull(1.5, 200_000)
+    assert stats.ks_2samp(found, everyone[everyone > given]).pvalue > 0.01
 
 
 @pytest.mark.parametrize("frailty", [None, "new"])
@@ -410,6 +441,16 @@ def test_many_rows_agree_with_a_few_at_a_time(family):
     np.testing.assert_allclose(pooled, mean / mean[..., 0], atol=1e-8)
 
 
+def test_rows_with_their_own_ages_have_the_weibull_mean_life_in_every_draw():
+    fit = veteran("weibull")
+    new = pd.DataFrame({"karno": np.linspace(10, 99, 30), "alive": np.linspace(0, 400, 30)})
+    k, scale = fit.draws["k"][:, None], np.exp(fit.draws["beta"] @ [np.ones(30), new["karno"]])
+    spent = (new["alive"].to_numpy() / scale) ** k
+    expected = scale * special.gamma(1 + 1 / k) * special.gammaincc(1 + 1 / k, spent)
+    found = flat(lt.mean(fit, new, given="alive"))
+    np.testing.assert_allclose(found, expected * np.exp(spent), rtol=2e-8)
+
+
 @pytest.mark.parametrize(
     ("family", "options"),
     [
@@ -429,6 +470,8 @@ def test_a_grid_over_all_draws_agrees_with_rows_and_draws_taken_a_few_at_a_time(
         (lt.hazard, {"times": [5, 30, 400], "given": 20}),
         (lt.rmst, {"horizon": [100, 300]}),
         (lt.mean, {}),
+        (lt.rmst, {"horizon": [60, 300], "given": "age"}),
+        (lt.survival, {"times": [60, 300], "given": "age"}),
     ]:
         few = predict(fit, new[::149], draws=FEW, **arguments)
         batch = predict(fit, new, **arguments).sel(row=few["row"], draw=few["draw"])
