@@ -105,12 +105,13 @@ def _rule(degree: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def interpolate(
-    function: Function, parameters: Sequence[np.ndarray], *, by_draw: bool
+    function: Function, parameters: Sequence[np.ndarray], *, by_draw: bool, degree: int = 4
 ) -> Interpolant | None:
     """Fit a function of parameters (row or 1, draw) to about 1e-9. The first varies by row.
 
     The grid spans the rows of each draw if ``by_draw``, and else all the draws at once. The result
     is None if evaluating every row would be little slower, or if the function is not smooth.
+    Each parameter's ``degree`` doubles until the series converges.
     """
     rows, size = parameters[0].shape
     varying = [i for i, values in enumerate(parameters) if not i or len(values) > 1]
@@ -132,9 +133,9 @@ def interpolate(
         ordered = values.transpose(2, 0, 1) if by_draw else values.transpose(0, 2, 1)
         return ordered.reshape(-1, *grid[0].shape, values.shape[1])
 
-    degrees, values = [4] * len(axes), None
-    while prod(degree + 1 for degree in degrees) < most and max(degrees) <= _HIGHEST_DEGREE:
-        nodes = [_rule(degree)[0] for degree in degrees]
+    degrees, values = [degree] * len(axes), None
+    while prod(d + 1 for d in degrees) < most and max(degrees) <= _HIGHEST_DEGREE:
+        nodes = [_rule(d)[0] for d in degrees]
         if values is None:
             values = on_grid(nodes)
         else:
@@ -147,8 +148,8 @@ def interpolate(
         series = np.where(infinite & (values == corner), 0, values)
         if not np.isfinite(series).all() or np.where(infinite, values != corner, False).any():
             return None
-        for axis, degree in enumerate(degrees, 1):
-            series = np.moveaxis(np.tensordot(_rule(degree)[1], series, (1, axis)), 0, axis)
+        for axis, d in enumerate(degrees, 1):
+            series = np.moveaxis(np.tensordot(_rule(d)[1], series, (1, axis)), 0, axis)
         sizes = _sizes(series)
         errors = [each[-2:].max() for each in sizes]
         if max(errors) < _TOLERANCE:

@@ -41,6 +41,15 @@ class Background:
         """The hazard's integral from time zero to ``t``."""
         return self._since_birth(self.age + t) - self._since_birth(self.age)
 
+    def time_at(self, start: np.ndarray, spent: np.ndarray) -> np.ndarray:
+        """When the hazard's integral from ``start`` reaches ``spent``, as (row, 1, draw)."""
+        total, stratum = (self._since_birth(self.age + start) + spent)[0], self.stratum[0]
+        pairs = zip(stratum.ravel(), total, strict=True)
+        band = np.stack([np.searchsorted(self.totals[s], row, "right") for s, row in pairs]) - 1
+        with np.errstate(divide="ignore"):
+            within = (total - self.totals[stratum, band]) / self.rates[stratum, band]
+        return self.edges[band] + within - self.age[0]
+
 
 def _strata(life: Table, people: Table, keys: list[Any]) -> tuple[np.ndarray, np.ndarray]:
     """Number the combinations of the matching columns, in the life table and for the people."""

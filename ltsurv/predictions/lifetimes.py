@@ -1,5 +1,6 @@
 """Predictions of the lifetime itself: its quantiles, its mean, and draws of it."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -149,14 +150,19 @@ def simulate(
         fit, new, given, standardize, frailty, life_table, draws, random_seed, merge=standardize
     )
     people.check_size(1)
-    shape = (1 if standardize else len(people.index), people.fit.size)
-    chance = [np.log(people.rng.standard_exponential(shape))]
-    if people.nodes > 1 and not standardize:
-        chance.append(people.rng.random(shape))
+    shape, rng = (1 if standardize else len(people.index), people.fit.size), people.rng
+    # It is quicker to draw a frailty, and a time for each cause of death, than to invert them all.
+    mixed, competing = (x and not standardize for x in (people.nodes > 1, life_table is not None))
+    chance = [np.log(rng.standard_exponential(shape))]
+    chance += [rng.random(shape)] if mixed else []
+    chance += [rng.standard_exponential(shape)] if competing else []
 
-    def lifetime(mixture: Mixture, _: slice, log_spent: np.ndarray, *frailty: Any) -> np.ndarray:
-        person = mixture.member(*frailty) if frailty else mixture
-        return time_at(person, -np.exp(log_spent), people.typical_time)
+    def lifetime(mixture: Mixture, _: slice, log_spent: np.ndarray, *rest: Any) -> np.ndarray:
+        person, other = mixture.member(rest[0]) if mixed else mixture, np.array(np.inf)
+        if competing and person.background:
+            other = person.background.time_at(person.start, rest[-1])
+            person = replace(person, background=None)
+        return np.minimum(time_at(person, -np.exp(log_spent), people.typical_time), other)
 
-    values = compute(people, lifetime, costly=people.costly and people.nodes == 1, extra=chance)
+    values = compute(people, lifetime, costly=people.costly and len(chance) == 1, extra=chance)
     return people.label("time", values)

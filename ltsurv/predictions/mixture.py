@@ -163,7 +163,7 @@ class Mixture:
 
     def far_tail(self) -> tuple[np.ndarray, np.ndarray]:
         """The log survival at `FAR`, and the power of time with which it falls there."""
-        values = self.log_sf(np.array([FAR / np.e**10, FAR]).reshape(1, 2, 1))
+        values = self.log_sf(np.array([FAR / np.exp(10), FAR]).reshape(1, 2, 1))
         before, last = values[:, :1], values[:, 1:]
         # A family may cap its cumulative hazard short of overflow, which would pass for a plateau.
         gone = ~(last > -FAR)

@@ -74,6 +74,7 @@ class _Tile:
             lambda grid: self.values(quantity, cost, [array.T for array in grid]).T,
             [np.broadcast_to(array, at[0].shape).T for array in at],
             by_draw=True,
+            degree=8,  # Each refinement integrates the background again.
         )
         return None if curve is None else curve.values().T
 

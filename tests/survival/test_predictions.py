@@ -315,6 +315,22 @@ def test_means_with_a_life_table_are_the_same_for_all_draws_as_for_a_few():
     np.testing.assert_allclose(lt.mean(fit, new, **options).sel(draw=few["draw"]), few, rtol=1e-6)
 
 
+@pytest.mark.parametrize("given", [0, 4])
+def test_simulated_deaths_from_every_cause_are_the_first_of_two(relative, given):
+    fit = with_draws(relative, beta=[1.5, 0], k=1.2, cure_beta=0)
+    life = pd.DataFrame({"age": [40, 50, 55, 70] * 2, "sex": ["f"] * 4 + ["m"] * 4})
+    life["hazard"] = [0.02, 0, 0.05, 0.3, 0.1, 0.1, 0.01, 0]
+    new = pd.DataFrame({"node4": 0, "age": [45, 47.5] * 10, "sex": ["f", "m"] * 10})
+    times = flat(lt.simulate(fit, new, given=given, life_table=life, random_seed=1))
+    at = np.array([0, 1, 5, 9, 15, 27, 60]) + given
+    net = 0.5 + 0.5 * stats.weibull_min(1.2, scale=np.exp(1.5)).sf(at)
+    for row, spent in enumerate([[0, 0.2, 0.2, 0.95, 30.95], [0, 1, 1.5, 1.65, 1.65]]):
+        sf = net * np.exp(-np.interp(new["age"][row] + at, [40, 50, 55, 70, 170], spent))
+        found = (times[:, row::2, None] > at).mean(axis=(0, 1))
+        assert found == pytest.approx(sf / sf[0], abs=0.015)
+    assert np.isinf(times[:, 1]).any()
+
+
 def test_a_life_table_must_cover_every_row(relative):
     life, new = lt.datasets.life_table(), {"node4": [0], "age": [50], "sex": ["F"]}
     with pytest.raises(lt.DataError, match=r'"sex" has no match.*row 0'):
