@@ -180,6 +180,12 @@ class Cohort:
         """Let an equally weighted sample of the distinct rows stand for a standardised whole."""
         self.first, self.weights = np.unique(self.first[picked], return_counts=True)
 
+    def forget_start(self) -> np.ndarray:
+        """Stop conditioning on survival to each row's start, and return those times."""
+        start, self._start = self._start, np.zeros(len(self._start))
+        self._one_start, self.same_course = True, self._background is None
+        return start
+
     def check_size(self, width: int) -> None:
         """Refuse a result that is too large to hold."""
         limits.PREDICTION.check(

@@ -164,5 +164,10 @@ def simulate(
             person = replace(person, background=None)
         return np.minimum(time_at(person, -np.exp(log_spent), people.typical_time), other)
 
-    values = compute(people, lifetime, costly=people.costly and len(chance) == 1, extra=chance)
-    return people.label("time", values)
+    costly, start = people.costly and len(chance) == 1 and not standardize, np.zeros(1)
+    if costly and given is not None:
+        # Counted from time zero, a lifetime is a far simpler function of the hazard spent.
+        before = -compute(people, lambda mixture, *_: mixture.log_alive)[:, :, 0].T
+        chance, start = [np.log(np.exp(chance[0]) + before)], people.forget_start()
+    values = compute(people, lifetime, costly=costly, extra=chance)
+    return people.label("time", np.maximum(values, start[:, None], out=values))

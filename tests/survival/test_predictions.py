@@ -246,7 +246,7 @@ def test_simulated_lifetimes_follow_the_survival_curve():
     assert times.equals(lt.simulate(fit, NEW, given=50, random_seed=1))
 
 
-@pytest.mark.parametrize("given", [0, 50])
+@pytest.mark.parametrize("given", [0, 50, np.linspace(0, 900, 1000)], ids=["0", "50", "own"])
 @pytest.mark.parametrize("family", ["gamma", "gengamma"])
 def test_lifetimes_simulated_for_many_rows_invert_their_own_uniform_draws(family, given):
     fit, new = veteran(family), pd.DataFrame({"karno": np.linspace(10, 99, 1000)})
