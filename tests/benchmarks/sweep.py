@@ -121,20 +121,23 @@ case("sweep-shape", 30)(partial(survival, 2000, model={"shape_formula": "x1"}, c
 case("sweep-intervals", 30)(partial(survival, 10_000, inspected=True, covariates=5))
 
 
-@case("sweep-options", 15)
+@case("sweep-options", 90)
 def options():
     table, formula = inputs.survival(size(2000, 300), covariates=5, groups=40)
     horizon = table["time"].median()
     new = table[: size(1000, 10)].assign(age=lambda rows: np.linspace(0, horizon, len(rows)))
     ages = np.linspace(0, 10 * horizon, 100)
     life = {"age": ages, "hazard": np.exp(ages / horizon / 2) / horizon / 20}
-    for what, family, frailty, option in [
-        ("each row's own given", "ltw", None, {"given": "age"}),
-        ("life table", "weibull", None, {"life_table": life}),
-        ("average over groups", "weibull", "centre", {"frailty": "average"}),
-        ("gengamma, given", "gengamma", None, {"given": horizon / 2}),
+    for what, family, terms, option in [
+        ("LTW, each row's own given", "ltw", {}, {"given": "age"}),
+        ("Weibull, life table", "weibull", {}, {"life_table": life}),
+        ("Weibull, average over groups", "weibull", {"frailty": "centre"}, {"frailty": "average"}),
+        ("Weibull cure, life table", "weibull", {"cure": "1"}, {"life_table": life}),
+        ("spline, life table", "spline", {}, {"life_table": life}),
+        ("gengamma, one given", "gengamma", {}, {"given": horizon / 2}),
+        ("gengamma, each row's own given", "gengamma", {}, {"given": "age"}),
     ]:
-        model = regression(table, formula, family, frailty=frailty)()
+        model = regression(table, formula, family, **terms)()
         seconds, fit = timed(lt.fit, model, random_seed=1, progressbar=False)
         for predict, *at in [
             (lt.survival, np.linspace(0.2, 2, 10) * horizon),
