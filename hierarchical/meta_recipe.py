@@ -11,7 +11,7 @@ from pytensor.tensor import TensorVariable
 from ltsurv.workflow import limits
 from ltsurv.workflow.coefficients import slopes_of
 from ltsurv.workflow.design import Design
-from ltsurv.workflow.errors import DataWarning, check_choice, listing, warn
+from ltsurv.workflow.errors import DataWarning, check_choice, listing, refuse_if_new, warn
 from ltsurv.workflow.fits import Fit
 from ltsurv.workflow.pooling import (
     POOLINGS,
@@ -65,7 +65,9 @@ class MetaAnalysis(OutcomeRecipe):
         for arm in ARMS:
             self.events[arm], self.patients[arm] = self._arm(arm)
         if options["treated"][0] == options["control"][0]:
-            raise ValueError("treated= and control= name one column of events. Give each its own.")
+            refuse_if_new(
+                ValueError("treated= and control= name one column of events. Give each its own.")
+            )
         self.groups = self._studies()
         self.design = Design(options["moderators"], self.table).require_intercept()
         if self.design.names and self.pooling == "none":

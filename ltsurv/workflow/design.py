@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from . import formulas, limits
-from .errors import DataError, listing
+from .errors import DataError, listing, refuse_if_new
 from .tables import Table
 
 _CONTEXT = {name: getattr(np, name) for name in ("log1p", "sqrt", "abs", "minimum", "maximum")}
@@ -79,10 +79,8 @@ class Design:
     def excluding(self, *outcomes: Any) -> "Design":
         """Refuse a formula that would explain an outcome by itself."""
         if found := [name for name in outcomes if name in self._columns]:
-            raise DataError(
-                f'Column "{found[0]}" is the outcome, so it cannot be a covariate. Remove it from '
-                f'the formula "{self.formula}".'
-            )
+            problem = f'Column "{found[0]}" is the outcome, so it cannot be a covariate.'
+            refuse_if_new(DataError(f'{problem} Remove it from the formula "{self.formula}".'))
         return self
 
     def _check_size(self, terms: formulas.Terms, table: Table) -> None:

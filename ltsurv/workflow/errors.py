@@ -2,11 +2,14 @@
 
 import difflib
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 _ROOT = Path(__file__).parents[2]
 _OWN_CODE = tuple(str(_ROOT / package / "x")[:-1] for package in ("ltsurv", "hierarchical"))
+_REOPENING = ContextVar("reopening", default=False)
 
 
 class DataError(ValueError):
@@ -44,6 +47,23 @@ class ReliabilityWarning(UserWarning):
 def warn(message: str, category: type[Warning]) -> None:
     """Warn, pointing at the caller's line and not at ours."""
     warnings.warn(message, category, stacklevel=2, skip_file_prefixes=_OWN_CODE)
+
+
+@contextmanager
+def reopening() -> Iterator[None]:
+    """Within this, a factory rebuilds a model that was fitted already."""
+    token = _REOPENING.set(True)
+    try:
+        yield
+    finally:
+        _REOPENING.reset(token)
+
+
+def refuse_if_new(error: ValueError) -> None:
+    """Refuse a model that works but is surely a slip. A saved fit of one opens, and warns."""
+    if not _REOPENING.get():
+        raise error
+    warn(f"The saved fit opens as it was, but a new one would be refused. {error}", DataWarning)
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:

@@ -9,7 +9,7 @@ import re
 from keyword import iskeyword
 from typing import TYPE_CHECKING, NamedTuple
 
-from .errors import listing
+from .errors import listing, refuse_if_new
 
 if TYPE_CHECKING:
     from formulaic import SimpleFormula
@@ -95,7 +95,7 @@ def _refuse_slips(text: str, bare: str) -> None:
         remedy = 'List the covariates by name in place of ".".'
     else:
         return
-    raise ValueError(f'Cannot use the formula "{text}". {remedy}')
+    refuse_if_new(ValueError(f'Cannot use the formula "{text}". {remedy}'))
 
 
 class _Checker:

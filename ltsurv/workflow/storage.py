@@ -16,7 +16,7 @@ import xarray as xr
 from .density import Density
 from .diagnostics import Diagnostics
 from .encoding import decode, encode
-from .errors import StorageError, listing
+from .errors import StorageError, listing, reopening
 from .fits import Fit
 from .refits import can_refit
 from .sampling import Settings
@@ -159,7 +159,8 @@ def load(
     if set(functions) != set(record["functions"]):
         wanted = "".join(f", {name}=..." for name in record["functions"])
         raise StorageError(f"A file holds no code. Load this fit with load(path{wanted}).")
-    density = Density(factories[record["factory"]](table, **record["options"], **functions))
+    with reopening():
+        density = Density(factories[record["factory"]](table, **record["options"], **functions))
     coords = {dim: labels for dim, labels in density.model.coords.items() if labels is not None}
     coords["row"] = table.index
     settings = record["settings"] and Settings(**record["settings"])

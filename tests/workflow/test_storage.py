@@ -27,6 +27,21 @@ def test_a_file_of_any_released_format_gives_the_results_that_it_gave_when_saved
     )
 
 
+def test_a_fit_that_would_now_be_refused_opens_and_warns():
+    # Version 0.1.0 wrote these files, and gave these results.
+    with (
+        pytest.warns(lt.DataWarning, match="Write a power as"),
+        pytest.warns(lt.DataWarning, match='"time" is the outcome'),
+    ):
+        fit = lt.load(cases.FOLDER / "slips" / "formula.nc")
+    assert float(lt.survival(fit, times=30).mean()) == pytest.approx(0.2990871169470919)
+    with pytest.warns(lt.DataWarning, match="one column of events"):
+        fit = hi.load(cases.FOLDER / "slips" / "arms.nc")
+    assert float(hi.odds_ratio(fit).mean()) == pytest.approx(1.1864803050652248)
+    with pytest.raises(ValueError, match="Write a power as"):
+        lt.regression(lt.datasets.kidney(), "age^2", time="time", event="status")
+
+
 @pytest.mark.filterwarnings("ignore::ltsurv.ConvergenceWarning")
 def test_every_factory_predicts_scores_and_refits_alike_in_a_new_process(tmp_path):
     expected = {}
