@@ -133,6 +133,13 @@ class MetaAnalysis(OutcomeRecipe):
         )
         return studies
 
+    def own_effects(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each trial's empirical log odds ratio, and its variance."""
+        logit, precision = np.stack(
+            [empirical_logit(self.events[arm], self.patients[arm]) for arm in ARMS], axis=1
+        )
+        return logit[0] - logit[1], (1 / precision).sum(axis=0)
+
     def inputs(self, table: Table) -> dict[str, np.ndarray]:
         arrays = {f"{arm}_patients": self._patients(table, arm) for arm in ARMS}
         return arrays | self.covariates(self.design, table)

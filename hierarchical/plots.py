@@ -25,7 +25,7 @@ from ltsurv.workflow.plotting import (
 from ltsurv.workflow.sampling import Seed
 from ltsurv.workflow.summaries import statistics
 
-from .meta_recipe import ARMS, MetaAnalysis, empirical_logit
+from .meta_recipe import MetaAnalysis
 from .outcomes import OutcomeRecipe
 from .predictions import predict, recipe_of
 from .trials import mean_effect, meta_recipe, odds_ratio
@@ -43,11 +43,9 @@ def _on_their_own(recipe: MetaAnalysis) -> np.ndarray:
     """Evenly spaced quantiles of each trial's odds ratio, from that trial's table alone."""
     from scipy.special import ndtri
 
-    logit, precision = np.stack(
-        [empirical_logit(recipe.events[arm], recipe.patients[arm]) for arm in ARMS], axis=1
-    )
+    effect, variance = recipe.own_effects()
     standard = ndtri(np.linspace(0, 1, 1001).clip(1e-4, 1 - 1e-4))[:, None]
-    return np.exp(logit[0] - logit[1] + standard * np.sqrt((1 / precision).sum(axis=0)))
+    return np.exp(effect + standard * np.sqrt(variance))
 
 
 def plot_forest(

@@ -15,7 +15,7 @@ from ltsurv.workflow.sampling import Seed, Settings
 from ltsurv.workflow.summaries import statistics
 from ltsurv.workflow.tables import Table
 
-from .meta_recipe import ARMS, MetaAnalysis, empirical_logit
+from .meta_recipe import MetaAnalysis
 from .outcomes import Arrays
 from .predictions import recipe_of
 
@@ -158,7 +158,7 @@ def heterogeneity(fit: Fit, *, prob: float = 0.95) -> pd.DataFrame:
     recipe = meta_recipe(fit)
     if recipe.pooling != "partial" or len(recipe.table) < 2:
         raise ValueError('Heterogeneity needs two or more trials and pooling="partial".')
-    w = 1 / sum(1 / empirical_logit(recipe.events[arm], recipe.patients[arm])[1] for arm in ARMS)
+    w = 1 / recipe.own_effects()[1]
     within = (len(recipe.table) - 1) * np.sum(w) / (np.sum(w) ** 2 - np.sum(w**2))
     sd = fit.draws["effect_sd"]
     draws = np.column_stack([sd, sd**2 / (sd**2 + within)])

@@ -96,17 +96,17 @@ def read_times(table: Table, time: Any, event: Any, event_value: Any, entry: Any
         'If it came within the first unit of time, give the interval (0, 1] with time=("lower", '
         '"upper"). Otherwise correct or drop those rows.',
     )
+    times = Lifetimes(lower, upper, np.zeros(len(table)), np.ones(len(table)))
     if entry is None:
-        return Lifetimes(lower, upper, np.zeros(len(table)), np.ones(len(table)))
+        return times
     start = table.non_negative(entry)
-    leaves = np.where(np.isfinite(upper), upper, lower)
     table.refuse(
         entry,
-        (start > 0) & ((start >= leaves) | ((start > lower) & (lower > 0))),
+        (start > 0) & ((start >= times.last_seen) | ((start > lower) & (lower > 0))),
         f'is at or after the exit in "{time}"',
         "Entry and exit must be on one clock, with entry first. Correct or drop those rows.",
     )
-    return Lifetimes(np.maximum(lower, start), upper, start, np.ones(len(table)))
+    return times._replace(lower=np.maximum(lower, start), entry=start)
 
 
 def _all_events(table: Table) -> np.ndarray:

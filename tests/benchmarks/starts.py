@@ -43,8 +43,12 @@ def survival():
     yield times(what, cold("families", size(700, 200)), "Stan compiles one", compiling, most=1)
 
 
+def stan_from_cold(baseline):
+    return compile_seconds(baseline.name) + baseline.sample(1, iterations=size(1000, 20))[0]
+
+
 def nuts(what, baseline, task, *arguments):
-    stan = compile_seconds(baseline.name) + baseline.sample(1, iterations=size(1000, 20))[0]
+    stan = stan_from_cold(baseline)
     with tempfile.TemporaryDirectory() as ours, tempfile.TemporaryDirectory() as theirs:
         what = f"Empty caches: {what} by NUTS"
         first = in_new_process(task, *arguments, caches=ours)
@@ -71,7 +75,6 @@ def compiled():
 
 @case("cold-ode", 45)
 def ode():
-    baseline = cmdstan.growth(hi.datasets.bacteria())
-    stan = compile_seconds(baseline.name) + baseline.sample(1, iterations=size(1000, 20))[0]
+    stan = stan_from_cold(cmdstan.growth(hi.datasets.bacteria()))
     what = "Empty caches: bacteria on CVODES"
     yield times(what, cold("bacteria"), "Stan compiles and samples", stan, most=1)
