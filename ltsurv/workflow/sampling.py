@@ -15,9 +15,9 @@ from .errors import SamplingError, check_choice
 from .fits import Fit, monitored
 from .independence import Chains
 from .recipe import Recipe
+from .seeds import Seed as Seed
+from .seeds import generator
 from .target import MOST_WHITENED, Target
-
-Seed = int | np.random.Generator | np.random.SeedSequence | None
 
 _MOST_INDEPENDENT, _MOST_LATENT = 64, 24  # dimensions, and those among them that are group effects
 _LEAST_EFFICIENCY = 0.1
@@ -57,7 +57,7 @@ class Run(NamedTuple):
 
 def run(density: Density, settings: Settings, seed: Seed) -> Run:
     """Sample a posterior."""
-    rng = np.random.default_rng(seed)
+    rng = generator(seed, *_content(density))
     target = Target(density)
     limits.DRAW_VALUES.check(
         settings.chains * settings.draws * sum(map(prod, target.shapes)),
@@ -69,6 +69,14 @@ def run(density: Density, settings: Settings, seed: Seed) -> Run:
         if settings.method != "nuts" and (found := _try_independence(target, settings, rng)):
             return found
         return _run_nuts(target, settings, rng)
+
+
+def _content(density: Density) -> list[Any]:
+    """What sets one posterior apart from another: its graph, its data and their weights."""
+    model, statement = density.model, density.statement
+    observed = [model.rvs_to_values[rv] for rv in model.observed_RVs]
+    graph = [*density.free, *density.factors, *observed]
+    return [graph, [rv.name for rv in density.free], statement.weights if statement else None]
 
 
 def _checked(method: str, target: Target, chains: Chains, rng: np.random.Generator) -> Run:
@@ -171,7 +179,8 @@ def fit(
     cores : int, optional
         Threads to use. The default is all, and the draws do not depend on it.
     random_seed : int, optional
-        The same seed gives the same draws.
+        The same call gives the same draws. Fits of other data, models or priors are independent
+        of them, even under the same seed.
     progressbar : bool
         Show a bar on work that lasts more than two seconds.
     tune, target_accept : optional
@@ -232,7 +241,7 @@ def fit_all(
     """
     chosen = Settings(**settings)
     densities = {name: Density(model) for name, model in models.items()}
-    seeds = np.random.default_rng(random_seed).spawn(len(models))
+    seeds = generator(random_seed).spawn(len(models))
     tasks = [
         (d.statement.recipe if executor and d.statement and not d.extended else d.model, chosen, s)
         for d, s in zip(densities.values(), seeds, strict=True)
