@@ -2,24 +2,38 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
-from . import criteria, imports, parallel
-from .errors import check_choice
+from . import criteria, parallel
+from .errors import ReliabilityWarning, check_choice, warn
 from .fits import Fit
-from .summaries import as_coordinate
+from .refits import require_refit
+from .reports import report
 from .units import Units, group_labels
 
 CRITERIA = ("loo", "waic", "kfold", "dic", "aic", "bic")
 
 
-def require_comparable(fits: Mapping[str, Fit]) -> None:
-    """Refuse anything but posterior fits of the same observations in the same order."""
+def _difference(a: np.ndarray, b: np.ndarray) -> str:
+    """How two arrays of outcomes (observation, column) differ, if they do."""
+    if len(a) != len(b):
+        return f"they have {len(a):,} and {len(b):,} observations"
+    if a.shape != b.shape:
+        return "they describe different kinds of outcome"
+    same = np.isclose(a, b, rtol=1e-12, atol=0, equal_nan=True).all(axis=1)
+    if same.all():
+        return ""
+    return f"{(~same).sum():,} outcomes differ, the first at position {same.argmin()}"
+
+
+def require_comparable(fits: Mapping[str, Fit], *, pointwise: bool = True) -> None:
+    """Refuse anything but posterior fits of the same observations in the same order.
+
+    Unless the scores are ``pointwise``, one model may join values that another takes singly.
+    """
     for name, fit in fits.items():
         if not isinstance(fit, Fit):
             raise TypeError(
@@ -35,36 +49,20 @@ def require_comparable(fits: Mapping[str, Fit]) -> None:
         for name, fit in fits.items()
     )
     for name, outcome in others:
-        if len(outcome) != len(reference):
-            difference = f"they have {len(reference):,} and {len(outcome):,} observations"
-        elif outcome.shape != reference.shape:
-            difference = "they describe different kinds of outcome"
-        elif not (same := np.isclose(outcome, reference, rtol=1e-12, atol=0).all(axis=1)).all():
-            difference = f"{(~same).sum():,} outcomes differ, the first at position {same.argmin()}"
-        else:
+        if not (difference := _difference(reference, outcome)):
             continue
-        raise ValueError(
-            f'"{first}" and "{name}" were fitted to different data: {difference}. Fit both to the '
-            "same rows, in the same order and the same units."
-        )
-
-
-@cache
-def _result_class(criterion: str) -> Any:
-    with imports.without_collection():
-        from arviz_stats.utils import ELPDData, ELPDDataLOO, ELPDDataLOOKFold
-
-    own = {"loo": ELPDDataLOO, "kfold": ELPDDataLOOKFold}
-    # az.compare takes results of any one kind, which a subclass declares in a private attribute.
-    return own.get(criterion) or type(
-        f"ELPDData{criterion.upper()}",
-        (ELPDData,),
-        {"_kind": criterion, "__reduce__": lambda self: (_restore, (criterion, vars(self)))},
-    )
-
-
-def _restore(criterion: str, fields: dict[str, Any]) -> Any:
-    return _result_class(criterion)(**fields)
+        if _difference(*(values[~np.isnan(values)][:, None] for values in (reference, outcome))):
+            raise ValueError(
+                f'"{first}" and "{name}" were fitted to different data: {difference}. Fit both to '
+                "the same rows, in the same order and the same units."
+            )
+        if pointwise:
+            raise ValueError(
+                f'"{first}" and "{name}" divide the same values into {len(reference):,} and '
+                f"{len(outcome):,} observations, since a multivariate outcome is scored as one. "
+                "Write both alike (independent Normals as an MvNormal with a diagonal covariance), "
+                "or use bayes_factor."
+            )
 
 
 def _evaluate(
@@ -83,8 +81,11 @@ def _evaluate(
             f'{criterion.upper()} holds nothing out, so group= has no meaning. Use "loo".'
         )
     labels = None if group is None else group_labels(list(fits.values()), group)
-    results, assigned = {}, None
+    results, undefined, assigned = {}, {}, None
     for name, fit in fits.items():
+        label = f'"{name}": ' if len(fits) > 1 else ""
+        if criterion == "kfold":
+            require_refit(fit)
         if labels is None:
             units = Units.rows(fit, held_out=criterion in ("loo", "kfold"))
         else:
@@ -92,30 +93,26 @@ def _evaluate(
         extra: dict[str, Any] = {}
         if criterion == "loo":
             scores = criteria.loo(fit, units, most, seed, executor)
+            if scores.caution:
+                warn(label + scores.caution, ReliabilityWarning)
         elif criterion == "kfold":
             if assigned is None:
                 assigned = criteria.assign_folds(fit, units, folds, seed)
             scores = criteria.kfold(fit, units, assigned, seed, executor)
             extra["n_folds"] = int(assigned.max()) + 1
         elif criterion in ("aic", "bic"):
-            scores = criteria.penalised_maximum(fit, units, criterion)
+            try:
+                scores = criteria.penalised_maximum(fit, units, criterion)
+            except criteria.UndefinedError as error:
+                undefined[name] = f"{label}{error}"
+                continue
         else:
             scores = (criteria.waic if criterion == "waic" else criteria.dic)(fit, units)
-        coords = [(units.dim, np.repeat(as_coordinate(units.labels), units.counts))]
-        smoothed = scores.pareto_k is not None
-        results[name] = _result_class(criterion)(
-            elpd=float(scores.elpd.sum()),
-            se=float(np.sqrt(len(scores.elpd) * scores.elpd.var())),
-            p=float(scores.p),
-            n_samples=fit.size,
-            n_data_points=len(scores.elpd),
-            scale="log",
-            warning=scores.doubtful,
-            good_k=criteria.GOOD_K if smoothed else None,
-            elpd_i=xr.DataArray(scores.elpd, coords, name="elpd_i"),
-            pareto_k=xr.DataArray(scores.pareto_k, coords, name="pareto_k") if smoothed else None,
-            **extra,
-        )
+        results[name] = report(criterion, scores, units, fit.size, **extra)
+    if not results:
+        raise ValueError("\n".join(undefined.values()))
+    for reason in undefined.values():
+        warn(f"{reason} Its row of the table is NaN.", ReliabilityWarning)
     return results
 
 
@@ -145,8 +142,9 @@ def elpd(
     folds : int or array
         The number of folds, or each row's (with ``group``, each group's) fold.
     max_refits : int
-        LOO refits the model without each unit whose Pareto k is above 0.7, worst first and up to
-        this many, and sets its k to 0. It warns of any that are left.
+        LOO refits the model without each unit whose Pareto k is too high (above 0.7, or less with
+        under 2,200 draws), worst first and up to this many, and sets its k to 0. It warns of any
+        that are left.
     executor : optional
         A ``concurrent.futures`` executor or a Dask client for the refits.
     random_seed : int
@@ -156,7 +154,8 @@ def elpd(
     Returns
     -------
     ELPDData
-        ArviZ's, with ``elpd``, ``se``, ``p`` and the pointwise ``elpd_i``.
+        ArviZ's, with ``elpd``, ``se``, ``p`` and the pointwise ``elpd_i``. Its printout adds the
+        deviance, and explains any ``warning``.
 
     Examples
     --------
@@ -187,7 +186,8 @@ def compare(
     -------
     DataFrame
         The table of ``az.compare``, unrounded, with stacking weights. ``elpd_diff`` means little
-        unless it is several times ``dse``.
+        unless it is several times ``dse``. A model that has no AIC or BIC comes last, as NaN, with
+        a warning.
 
     Examples
     --------
@@ -207,4 +207,5 @@ def compare(
     # differences are unchanged if every model's score of a unit moves alike.
     best = np.max([result.elpd_i.values for result in results.values()], axis=0)
     moved = {name: replace(r, elpd_i=r.elpd_i - best) for name, r in results.items()}
-    return rank(moved, method="stacking", round_to="none")
+    table = rank(moved, method="stacking", round_to="none")
+    return table.reindex([*table.index, *(name for name in fits if name not in results)])

@@ -1,7 +1,7 @@
 """Estimates of each unit's expected log predictive density."""
 
 from collections.abc import Callable
-from functools import partial
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,20 +9,21 @@ import pandas as pd
 from pytensor.graph.traversal import ancestors
 
 from . import limits, psis
-from .density import Draws
-from .errors import ReliabilityWarning, listing, warn
+from .errors import listing
 from .fits import Fit
-from .groups import effect_names
-from .marginal import marginal_log_likelihood
+from .marginal import Marginal
 from .mode import maximise
+from .parallel import slices
 from .refits import can_refit, held_out_scores
 from .target import Target
-from .units import Units, thin
+from .units import Units, can_integrate
 
-GOOD_K = 0.7
-_LARGE = 8_000_000  # draws times rows
-_SCREEN = 500  # draws
-_STEADY = 0.01  # a variance of the log-likelihood at which the screening draws suffice
+_MOST_VARIANCE = 0.4  # of a unit's log-likelihood, for WAIC (Vehtari, Gelman and Gabry, 2017)
+_MOST_REPAIRED = 10_000_000  # draws times rows at once
+
+
+class UndefinedError(ValueError):
+    """A criterion has no value for one model, though it may for others."""
 
 
 class Scores(NamedTuple):
@@ -31,47 +32,21 @@ class Scores(NamedTuple):
     elpd: np.ndarray
     p: float
     pareto_k: np.ndarray | None = None
-    doubtful: bool = False
+    caution: str = ""
+    """Why the estimate may be off, and what to do."""
 
 
-def _statistics(
-    fit: Fit, units: Units, statistic: Callable[[np.ndarray], Any], draws: Draws, chosen: np.ndarray
-) -> np.ndarray:
-    """Rows of statistics, with a column for each chosen unit."""
-    blocks = units.over_blocks(fit.density, fit.likelihood, draws, chosen, statistic)
+def _statistics(fit: Fit, units: Units, statistic: Callable[[np.ndarray], Any]) -> np.ndarray:
+    """Rows of statistics over all the draws, with a column for each unit that was observed."""
+    observed = np.flatnonzero(units.counts)
+    blocks = units.over_blocks(fit.density, fit.likelihood, fit.draws, observed, statistic)
     return np.hstack([np.atleast_2d(block) for block in blocks])
 
 
-def _screened(fit: Fit, units: Units, *, held_out: bool = False) -> np.ndarray:
-    """Each unit's log mean likelihood and its log's variance. ``held_out`` adds LOO and Pareto k.
-
-    On large data most rows' likelihood barely varies over the posterior, and a few hundred draws
-    fix their score. Only the other rows get every draw. No row is left out.
-    """
-
-    def statistic(values: np.ndarray) -> list[np.ndarray]:
-        level = values.mean(axis=1)
-        level[~np.isfinite(level)] = 0
-        # Single precision is ample for the screen's small deviations, and halves its time.
-        screening = values.shape[1] < fit.size and large
-        deviations = np.empty(values.shape, np.float32 if screening else float)
-        np.subtract(values, level[:, None], out=deviations, casting="same_kind")
-        found = [level + psis.log_mean_exp(deviations), deviations.var(axis=1, ddof=1)]
-        if held_out:
-            score, k = psis.leave_one_out(deviations)
-            found += [level + score, k]
-        return found
-
-    observed = np.flatnonzero(units.counts)
-    large = units.codes is None and len(observed) * fit.size > _LARGE
-    draws = thin(fit.draws, _SCREEN) if large else fit.draws
-    found = _statistics(fit, units, statistic, draws, observed)
-    # The score's standard error grows with the rows, and so does the noise that is negligible.
-    steady = _STEADY * np.clip(len(observed) / 5000, 1, 20)
-    again = ~(found[1] < steady) | (found[-1] > 0.6 if held_out else False)
-    if draws is not fit.draws and again.any():
-        found[:, again] = _statistics(fit, units, statistic, fit.draws, observed[again])
-    return found
+def _named(units: Units, flagged: np.ndarray) -> str:
+    """Count and list some of the observed units."""
+    labels = units.labels[units.counts > 0][flagged]
+    return f"{len(labels):,} {units.dim}s ({listing(labels, 5)})"
 
 
 def _each(units: Units, values: np.ndarray) -> np.ndarray:
@@ -80,8 +55,14 @@ def _each(units: Units, values: np.ndarray) -> np.ndarray:
 
 def waic(fit: Fit, units: Units) -> Scores:
     """The widely applicable information criterion."""
-    within, variance = (_each(units, row) for row in _screened(fit, units))
-    return Scores(within - variance, variance.sum(), doubtful=bool((variance > 0.4).any()))
+    within, variance = _statistics(fit, units, lambda v: [psis.log_mean_exp(v), v.var(1, ddof=1)])
+    caution = ""
+    if (unsteady := ~(variance <= _MOST_VARIANCE)).any():
+        caution = (
+            f"The log-likelihood's variance is above {_MOST_VARIANCE} for "
+            f'{_named(units, unsteady)}, so WAIC may be too favourable. Use "loo".'
+        )
+    return Scores(_each(units, within - variance), _each(units, variance).sum(), None, caution)
 
 
 def _given_rest_of_group(fit: Fit, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -92,9 +73,7 @@ def _given_rest_of_group(fit: Fit, rows: np.ndarray) -> tuple[np.ndarray, np.nda
     """
     assert fit.recipe.groups is not None
     group = fit.recipe.groups.codes[rows].astype(np.int64)
-    marginal = partial(
-        marginal_log_likelihood, fit.density, fit.likelihood, thin(fit.draws, _SCREEN)
-    )
+    marginal = Marginal(fit.density, fit.likelihood, fit.draws)
     groups, position = np.unique(group, return_inverse=True)
     values = marginal(groups)[:, position]
     # Each turn removes at most one row from each group.
@@ -106,27 +85,27 @@ def _given_rest_of_group(fit: Fit, rows: np.ndarray) -> tuple[np.ndarray, np.nda
 
 def loo(fit: Fit, units: Units, most_refits: int, seed: int, executor: Any) -> Scores:
     """Pareto-smoothed leave-one-out, repaired where the smoothing fails."""
-    within, _, held_out, k = _screened(fit, units, held_out=True)
-    observed = np.flatnonzero(units.counts)
-    if units.codes is None and effect_names(fit.density):
-        flagged = np.flatnonzero((k > GOOD_K) & (units.counts[observed] == 1))
-        if flagged.size:
-            held_out[flagged], k[flagged] = _given_rest_of_group(fit, observed[flagged])
-    worst = np.argsort(-k)[: min((k > GOOD_K).sum(), most_refits * can_refit(fit))]
+    within, held_out, k = _statistics(fit, units, psis.within_and_held_out)
+    observed, good_k = np.flatnonzero(units.counts), psis.good_k(fit.size)
+    if units.codes is None and can_integrate(fit):
+        flagged = np.flatnonzero((k > good_k) & (units.counts[observed] == 1))
+        for part in slices(len(flagged), _MOST_REPAIRED / fit.size) if flagged.size else []:
+            some = flagged[part]
+            held_out[some], k[some] = _given_rest_of_group(fit, observed[some])
+    worst = np.argsort(-k)[: min((k > good_k).sum(), most_refits * can_refit(fit))]
     if worst.size:
         removals = [(observed[[i]], np.ones(1, dtype=np.int64)) for i in worst]
         held_out[worst] = np.concatenate(held_out_scores(fit, units, removals, seed, executor))
         k[worst] = 0
-    if (left := k > GOOD_K).any():
+    caution = ""
+    if (left := k > good_k).any():
         remedy = 'Raise max_refits=, or use "kfold".' if can_refit(fit) else "Refit without each."
-        warn(
-            f"Pareto k is above {GOOD_K} for {left.sum():,} {units.dim}s "
-            f"({listing(units.labels[observed[left]], 5)}) after {worst.size} refits, so LOO may "
-            f"be too favourable. {remedy}",
-            ReliabilityWarning,
+        caution = (
+            f"Pareto k is above {good_k:.2g} for {_named(units, left)} after {worst.size} refits, "
+            f"so LOO may be too favourable. {remedy}"
         )
     p = _each(units, within - held_out).sum()
-    return Scores(_each(units, held_out), p, _each(units, k), bool(left.any()))
+    return Scores(_each(units, held_out), p, _each(units, k), caution)
 
 
 def assign_folds(fit: Fit, units: Units, folds: Any, seed: int) -> np.ndarray:
@@ -161,7 +140,8 @@ def kfold(fit: Fit, units: Units, folds: np.ndarray, seed: int, executor: Any) -
     held_out = np.empty(len(unit))
     for member, (_, times), score in zip(members, removals, scores, strict=True):
         held_out[member] = np.repeat(score, times)
-    return Scores(held_out, _each(units, _screened(fit, units)[0]).sum() - held_out.sum())
+    within = _each(units, _statistics(fit, units, psis.log_mean_exp)[0])
+    return Scores(held_out, within.sum() - held_out.sum())
 
 
 def _at_point(fit: Fit, units: Units, target: Target, point: np.ndarray) -> np.ndarray:
@@ -170,40 +150,50 @@ def _at_point(fit: Fit, units: Units, target: Target, point: np.ndarray) -> np.n
 
 def dic(fit: Fit, units: Units) -> Scores:
     """The log-likelihood at the posterior mean, less twice its posterior variance."""
-    large = len(units.counts) * fit.size > _LARGE
-    draws = thin(fit.draws, 3 * _SCREEN) if large else fit.draws
-    total = fit.likelihood.total(draws)
+    total = fit.likelihood.total(fit.draws)
     deviation = (total - total.mean()) / (len(total) - 1)
     # Each row's share of the variance of the total is its covariance with the total.
-    observed = np.flatnonzero(units.counts)
-    penalty = 2 * _each(units, _statistics(fit, units, lambda v: v @ deviation, draws, observed)[0])
+    penalty = 2 * _each(units, _statistics(fit, units, lambda v: v @ deviation)[0])
     target = Target(fit.density)
     centre = target.points(fit.draws).mean(axis=0)
     return Scores(_at_point(fit, units, target, centre) - penalty, penalty.sum())
 
 
+def _pooled(fit: Fit) -> bool:
+    """Whether the prior of some parameters is itself estimated."""
+    statement, free = fit.density.statement, set(fit.density.free)
+    if statement and any(population.pooled for population in statement.populations):
+        return True
+    # A factory's prior may involve other parameters only to hold at the mean covariates.
+    written = (rv for rv in free if statement is None or rv.name not in statement.start)
+    return any(free.intersection(ancestors(rv.owner.inputs)) for rv in written)
+
+
 def penalised_maximum(fit: Fit, units: Units, criterion: str) -> Scores:
     """AIC or BIC on the scale of a log density: the maximised log-likelihood less its penalty."""
-    density, free = fit.density, set(fit.density.free)
-    if density.statement is not None and not density.extended:
-        pooled = any(population.pooled for population in density.statement.populations)
-    else:
-        pooled = any(free.intersection(ancestors(rv.owner.inputs)) for rv in free)
-    if pooled:
-        raise ValueError(
+    if _pooled(fit):
+        raise UndefinedError(
             f"{criterion.upper()} counts parameters and maximises the likelihood, but partial "
             'pooling leaves neither well defined. Use "loo", "waic" or "dic".'
         )
-    target = Target(density, prior=False)
+    density, target = fit.density, Target(fit.density, prior=False)
     limits.MAXIMISED.check(target.size, "The likelihood would be maximised over", 'Use "loo".')
+
+    def with_additions(points: np.ndarray) -> np.ndarray:
+        total = fit.likelihood.total(target.draws(points.reshape(-1, target.size), None))
+        return np.where(np.isfinite(total), total, -np.inf).reshape(points.shape[:-1])
+
+    height = with_additions if density.extended else target
     points = target.points(fit.draws)
     root = np.diag(points.std(axis=0) + 1e-12)
-    found = maximise(target, np.median(points, axis=0)[None], root, tolerance=1e-4, steps=200)
+    found = maximise(height, np.median(points, axis=0)[None], root, tolerance=1e-4, steps=200)
     if not found.remaining[0] < 0.01:
-        raise ValueError(
+        raise UndefinedError(
             f"{criterion.upper()} needs the likelihood's maximum, and these data do not give it "
             'one. Use "loo", or a model with fewer parameters.'
         )
     best = _at_point(fit, units, target, found.point[0])
-    penalty = target.size * (1 if criterion == "aic" else np.log(len(best)) / 2)
-    return Scores(best - penalty / len(best), target.size)
+    used = set(ancestors(density.factors))
+    count = sum(prod(s) for rv, s in zip(density.free, target.shapes, strict=True) if rv in used)
+    penalty = count * (1 if criterion == "aic" else np.log(len(best)) / 2)
+    return Scores(best - penalty / len(best), count)

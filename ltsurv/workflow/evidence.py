@@ -9,6 +9,7 @@ from .comparison import require_comparable
 from .diagnostics import by_parameter
 from .errors import ReliabilityWarning, check_choice, warn
 from .fits import Fit
+from .likelihood import Likelihood
 from .predictive import check_proper, sample_prior
 from .psis import log_mean_exp
 from .target import Target
@@ -115,6 +116,13 @@ def log_evidence(
     rng = np.random.default_rng(random_seed)
     with parallel.one_blas_thread():
         found = _bridge(fit, rng) if method == "bridge" else _from_prior(fit, draws, rng)
+    if unknown := Likelihood.unknown_potentials(fit.density):
+        warn(
+            f"The evidence takes each Potential ({', '.join(unknown)}) as part of the likelihood. "
+            "If one is a prior, the value is off by that prior's normalising constant: state it "
+            "as a variable's distribution instead.",
+            ReliabilityWarning,
+        )
     if not found.error < _TOO_UNCERTAIN:
         remedy = "Fit with more draws=." if method == "bridge" else 'Use method="bridge".'
         warn(
@@ -141,7 +149,7 @@ def bayes_factor(
     >>> lt.bayes_factor(lte, ltw).log > 0
     True
     """
-    require_comparable({"first": first, "second": second})
+    require_comparable({"first": first, "second": second}, pointwise=False)
     a, b = (
         log_evidence(fit, method, draws=draws, random_seed=random_seed + i)
         for i, fit in enumerate((first, second))

@@ -1,103 +1,153 @@
 """The likelihood of a whole group, with its effects integrated over their population.
 
-The integral is adaptive Gauss-Hermite quadrature: for each draw and group, the nodes are centred
-and scaled at the integrand's own peak. It is exact for Gaussian effects and errors.
+For each draw and group, the nodes are centred and scaled at the integrand's own peak. Each group
+gets the cheapest rule that agrees, at typical and extreme draws, with rules that have converged.
 """
 
-from functools import cache
-from itertools import product
+from collections.abc import Sequence
 
 import numpy as np
 
+from .cubature import Rule, ladder, scattered
 from .density import Density, Draws
+from .errors import ReliabilityWarning, listing, warn
 from .groups import effect_names, population_map, shared_by_groups
 from .likelihood import Likelihood
-from .mode import Objective, maximise
+from .mode import Mode, Objective, maximise
 from .parallel import in_threads, slices
 from .psis import log_sum_exp
 
-_NODES = {1: 15, 2: 9, 3: 5}  # along each axis, by the number of effects
-_SCATTERED = 256
-_CHUNK = 1_000_000
+_CHUNK = 1_000_000  # effects that a thread holds at once
+_PROBES = 32  # evenly spaced draws at which the rules are compared
+_CANDIDATES = 256
+# Errors in the log-likelihood of one group, and of all. A total's Monte Carlo error is about 0.05.
+_EACH, _TOTAL, _NOTICEABLE = 1e-3, 0.01, 0.05
 
 
-def _scattered(count: int) -> np.ndarray:
-    """Quasi-random standard normal points, in antithetic pairs."""
-    from scipy.stats import qmc
+class Marginal:
+    """The marginal log-likelihood of a model's groups at some draws."""
 
-    half = qmc.MultivariateNormalQMC(np.zeros(count), rng=0).random(_SCATTERED // 2)
-    return np.vstack([half, -half])
+    def __init__(self, density: Density, likelihood: Likelihood, draws: Draws) -> None:
+        statement, names = density.statement, effect_names(density)
+        assert statement is not None
+        assert statement.recipe.groups is not None
+        self.labels, self._likelihood = statement.recipe.groups, likelihood
+        self._count, self._size = len(names), len(next(iter(draws.values())))
+        self._to_effects = population_map(density)
+        priors = [statement.priors[name][0] for name in names if name in statement.priors]
+        self._alike = not any(np.ndim(v) for prior in priors for v in prior.parameters.values())
+        self._common = {v.name: draws[v.name] for v in shared_by_groups(density) if v.name in draws}
+        self._everyone = len(self.labels.categories)
+        self._tolerance = min(_EACH, _TOTAL / self._everyone)
+        self._lost = np.zeros(self._everyone, bool)  # whether a search found no peak
+
+    def __call__(self, groups: np.ndarray, without: np.ndarray | None = None) -> np.ndarray:
+        """An array (draws, groups) for the groups at the given positions, ``without`` some rows."""
+        codes = self.labels.codes.astype(np.int64)
+        codes[[] if without is None else without] = -1
+        chosen, error = self._choose(groups, codes)
+        rules, every = ladder(self._count)[0], np.arange(self._size)
+        values = np.empty((self._size, len(groups)))
+        for level in np.unique(chosen):
+            some = chosen == level
+            values[:, some] = self._integrate(groups[some], codes, every, [rules[level]])[0]
+        error[np.isnan(values).any(axis=0) | self._lost[groups]] = np.inf
+        if not error.sum() < _NOTICEABLE:
+            worst = groups[np.argsort(-error)[: (error > self._tolerance).sum()]]
+            names = listing(self.labels.categories[worst], 5)
+            amount = f" by {error.sum():.2g}" if np.isfinite(error).all() else ""
+            warn(
+                f"The integral over the effects of groups {names} has not converged, so the score "
+                f"may be off{amount}. Give the effects narrower priors, or let fewer of them vary "
+                "by group.",
+                ReliabilityWarning,
+            )
+        return values
+
+    def _probes(self) -> np.ndarray:
+        """Evenly spaced draws, and the extremes of each scalar, such as the groups' SD."""
+        scalars = [values for values in self._common.values() if values.ndim == 1]
+        extremes = [end(values) for values in scalars for end in (np.argmin, np.argmax)]
+        return np.unique(np.r_[np.linspace(0, self._size - 1, _PROBES), extremes].astype(int))
+
+    def _choose(self, groups: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each group's place on the ladder of rules, and that rule's mean error."""
+        (rules, trusted), probes = ladder(self._count), self._probes()
+        chosen, error = np.zeros(len(groups), int), np.zeros(len(groups))
+        left = np.arange(len(groups))
+        found = self._integrate(groups, codes, probes, rules[: trusted + 1])
+        for level in range(trusted + 1, len(rules)):
+            finer = self._integrate(groups[left], codes, probes, [rules[level]])
+            with np.errstate(invalid="ignore"):
+                errors = np.where(found == finer, 0, np.abs(found - finer)).mean(axis=1)
+            good = errors < self._tolerance
+            # The finest rule only judges the others, and is trusted once it has all but settled.
+            chosen[left] = np.where(good[-1], good.argmax(axis=0), level - 1)
+            error[left] = errors[chosen[left], np.arange(len(left))]
+            unsettled = ~(errors[-1] < self._tolerance / 4)
+            left, found = left[unsettled], np.concatenate([found, finer])[:, :, unsettled]
+            if not left.size:
+                break
+        return chosen, error
+
+    def _integrate(
+        self,
+        groups: np.ndarray,
+        codes: np.ndarray,
+        draws: np.ndarray,
+        rules: Sequence[tuple[int, Rule]],
+    ) -> np.ndarray:
+        """An array (rules, draws, groups). ``codes`` holds each row's group, or -1."""
+        count, place = self._count, np.full(self._everyone + 1, -1)
+        place[groups] = np.arange(len(groups))
+        total = self._likelihood.by_group(place[codes], len(groups))
+        # Groups that are not scored keep no rows, so any value will do for them.
+        spread = np.maximum(place[:-1], 0)
+
+        def integrand(some: np.ndarray) -> Objective:
+            """The log integrand over standardised effects: a problem for each draw and group."""
+
+            def height(points: np.ndarray) -> np.ndarray:
+                repeated = {k: v[np.tile(some, len(points))] for k, v in self._common.items()}
+                own = points.reshape(-1, len(groups), count).transpose(0, 2, 1)
+                if self._alike:
+                    effects = {k: v[:, spread] for k, v in self._to_effects(repeated, own).items()}
+                else:
+                    effects = self._to_effects(repeated, own[:, :, spread])
+                values = total(repeated | effects).reshape(points.shape[:2])
+                return np.where(values < np.inf, values, -np.inf) - (points**2).sum(axis=2) / 2
+
+            most = _CHUNK / (len(some) * self._everyone * count)
+            return lambda points: np.vstack([height(points[s]) for s in slices(len(points), most)])
+
+        # One thorough search, at one draw, gives every other draw its start.
+        guide = _search_widely(integrand(draws[:1]), np.zeros((len(groups), count)))
+
+        def integrate(part: slice) -> np.ndarray:
+            height, many = integrand(draws[part]), part.stop - part.start
+            start, root = np.tile(guide.point, (many, 1)), np.tile(guide.root, (many, 1, 1))
+            peak = maximise(height, start, root, tolerance=0.05, steps=25)
+            if not (peak.remaining < 0.5).all():
+                peak = _search_widely(height, peak.point)
+                lost = np.isfinite(peak.value) & ~(peak.remaining < 0.5)
+                self._lost[groups[lost.reshape(many, -1).any(axis=0)]] = True
+            # The prior alone has unit curvature, so a wider peak than that is a failed search.
+            root = peak.root / np.maximum(np.abs(peak.root).max(axis=(1, 2), keepdims=True) / 2, 1)
+            sums = [
+                log_sum_exp(height(peak.point + offsets) + log_weights, axis=0)
+                for offsets, log_weights in (rule(root) for _, rule in rules)
+            ]
+            return np.reshape(sums, (len(rules), many, -1))
+
+        nodes = max(16, *(size for size, _ in rules))
+        parts = slices(len(draws), min(_CHUNK / (nodes * self._everyone * count), len(draws) / 2))
+        return np.concatenate(in_threads(integrate, parts, "Integrating group effects"), axis=1)
 
 
-@cache
-def _rule(count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Nodes and log weights that integrate a near-standard-normal function over all space."""
-    if count in _NODES:
-        nodes, weights = np.polynomial.hermite_e.hermegauss(_NODES[count])
-        grid = np.array(list(product(range(len(nodes)), repeat=count)))
-        points, log_weights = nodes[grid], np.log(weights / weights.sum())[grid].sum(axis=1)
-    else:
-        points, log_weights = _scattered(count), np.full(_SCATTERED, -np.log(_SCATTERED))
-        points = points @ np.linalg.inv(np.linalg.cholesky(points.T @ points / _SCATTERED)).T
-    return points, log_weights + (points**2).sum(axis=1) / 2
-
-
-def marginal_log_likelihood(
-    density: Density,
-    likelihood: Likelihood,
-    draws: Draws,
-    groups: np.ndarray,
-    without: np.ndarray | None = None,
-) -> np.ndarray:
-    """An array (draws, groups) for the groups at the given positions, ``without`` some rows."""
-    assert density.statement is not None
-    labels = density.statement.recipe.groups
-    assert labels is not None
-    everyone, count = len(labels.categories), len(effect_names(density))
-    place = np.full(everyone, -1)
-    place[groups] = np.arange(len(groups))
-    codes = place[labels.codes]
-    codes[[] if without is None else without] = -1
-    total = likelihood.by_group(codes, len(groups))
-    to_effects = population_map(density)
-    priors = (density.statement.priors.get(name) for name in effect_names(density))
-    all_alike = not any(np.ndim(v) for each in priors if each for v in each[0].parameters.values())
-    size = len(next(iter(draws.values())))
-    common = {v.name: draws[v.name] for v in shared_by_groups(density) if v.name in draws}
-
-    def integrand(part: slice) -> Objective:
-        """The log integrand over standardised effects: a problem for each draw and group."""
-
-        def height(points: np.ndarray) -> np.ndarray:
-            repeated = {k: np.concatenate([v[part]] * len(points)) for k, v in common.items()}
-            own = points.reshape(-1, len(groups), count).transpose(0, 2, 1)
-            if all_alike:
-                # Groups that are not scored keep no rows, so any value will do for them.
-                effects = {
-                    k: v[:, np.maximum(place, 0)] for k, v in to_effects(repeated, own).items()
-                }
-            else:
-                effects = to_effects(repeated, own[:, :, np.maximum(place, 0)])
-            values = total(repeated | effects).reshape(points.shape[:2])
-            return np.where(np.isnan(values), -np.inf, values) - (points**2).sum(axis=2) / 2
-
-        return height
-
-    # One thorough search, at one draw, gives every other draw its start.
-    first = integrand(slice(0, 1))
-    candidates = np.vstack([np.zeros(count), _scattered(count)])
-    heights = first(np.broadcast_to(candidates[:, None], (len(candidates), len(groups), count)))
-    guide = maximise(first, candidates[heights.argmax(axis=0)], np.eye(count) / 10)
-    nodes, log_weights = _rule(count)
-
-    def integrate(part: slice) -> np.ndarray:
-        height, many = integrand(part), part.stop - part.start
-        start, root = np.tile(guide.point, (many, 1)), np.tile(guide.root, (many, 1, 1))
-        peak = maximise(height, start, root, tolerance=0.05, steps=25)
-        # The prior alone has unit curvature, so a wider peak than that is a failed search.
-        root = peak.root / np.maximum(np.abs(peak.root).max(axis=(1, 2), keepdims=True) / 2, 1)
-        values = height(peak.point + (root @ nodes.T).transpose(2, 0, 1)) + log_weights[:, None]
-        return (log_sum_exp(values, axis=0) + np.linalg.slogdet(root)[1]).reshape(many, -1)
-
-    parts = slices(size, min(_CHUNK / (len(nodes) * everyone * count), size / 2))
-    return np.vstack(in_threads(integrate, parts, "Integrating group effects"))
+def _search_widely(height: Objective, start: np.ndarray) -> Mode:
+    """Climb from the highest of ``start`` (problem, effect) and of points across the prior."""
+    problems, count = start.shape
+    across = np.repeat(scattered(count, _CANDIDATES)[:, None], problems, axis=1)
+    candidates = np.concatenate([start[None], across, 3 * across[::4]])
+    best = candidates[height(candidates).argmax(axis=0), np.arange(problems)]
+    return maximise(height, best, np.eye(count) / 10, tolerance=0.01)

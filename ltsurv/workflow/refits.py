@@ -25,6 +25,17 @@ def can_refit(fit: Fit) -> bool:
     return fit.density.statement is not None and not fit.density.extended
 
 
+def require_refit(fit: Fit) -> Recipe:
+    """The recipe that refits use. A model that it no longer gives is refused."""
+    recipe = fit.recipe
+    if not can_refit(fit):
+        raise ValueError(
+            "This model was changed after its factory, so a refit would be of a different model. "
+            'Use "loo" or "waic", or express the change through the factory\'s options.'
+        )
+    return recipe
+
+
 @dataclass
 class _Refit:
     """One job, holding only what a worker needs."""
@@ -52,12 +63,7 @@ def held_out_scores(
     fit: Fit, units: Units, removals: list[Removal], seed: int, executor: Any
 ) -> list[np.ndarray]:
     """For each removal, the log predictive density of the units that it removes."""
-    recipe = fit.recipe
-    if not can_refit(fit):
-        raise ValueError(
-            "This model was changed after its factory, so a refit would be of a different model. "
-            'Use "loo" or "waic", or express the change through the factory\'s options.'
-        )
+    recipe = require_refit(fit)
     settings = fit.settings or Settings()
     if fit.method == "nuts":
         settings = replace(settings, method="nuts")

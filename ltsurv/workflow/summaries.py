@@ -11,6 +11,8 @@ import xarray as xr
 from .diagnostics import by_parameter
 from .parallel import in_threads, slices
 
+_STATISTICS = ("mean", "sd", "median", "lower", "upper")
+
 
 def as_coordinate(labels: Iterable[Any]) -> np.ndarray:
     """Labels as a flat array, which keeps their types and survives a MultiIndex."""
@@ -39,13 +41,29 @@ def statistics(draws: np.ndarray, prob: float) -> np.ndarray:
     return np.hstack(in_threads(some, slices(draws.shape[1], 64), "Summarising"))
 
 
-def summarize(draws: xr.DataArray, *, prob: float = 0.95) -> pd.DataFrame:
+def _has_draws(array: xr.DataArray) -> bool:
+    return {"chain", "draw"} <= set(array.dims)
+
+
+def _stacked(tables: dict[Any, pd.DataFrame]) -> pd.DataFrame:
+    """Several variables' summaries as one. A dimension that a variable lacks is left empty."""
+    dims = list({dim: 0 for table in tables.values() for dim in table if dim not in _STATISTICS})
+    # As objects, whole-number labels do not turn into floats beside the gaps.
+    parts = [
+        table.astype({dim: object for dim in dims if dim in table}).assign(variable=name)
+        for name, table in tables.items()
+    ]
+    return pd.concat(parts, ignore_index=True)[["variable", *dims, *_STATISTICS]]
+
+
+def summarize(draws: xr.DataArray | xr.Dataset, *, prob: float = 0.95) -> pd.DataFrame:
     """Summarise any array of draws as a tidy table.
 
     Parameters
     ----------
-    draws : DataArray
-        With dimensions ``chain`` and ``draw``, as every prediction has.
+    draws : DataArray or Dataset
+        With dimensions ``chain`` and ``draw``, as every prediction has. A Dataset's variables
+        follow each other, named in a first column, ``variable``.
     prob : float
         The probability within the equal-tailed interval.
 
@@ -60,12 +78,20 @@ def summarize(draws: xr.DataArray, *, prob: float = 0.95) -> pd.DataFrame:
     >>> list(lt.summarize(fit.posterior["beta"]))
     ['coef', 'mean', 'sd', 'median', 'lower', 'upper']
     """
+    if isinstance(draws, xr.Dataset | xr.DataTree):
+        arrays = {name: a for name, a in draws.data_vars.items() if _has_draws(a)}
+        if arrays:
+            return _stacked({name: summarize(a, prob=prob) for name, a in arrays.items()})
+    if not isinstance(draws, xr.DataArray) or not _has_draws(draws):
+        raise TypeError(
+            "summarize takes draws with the dimensions chain and draw, such as a prediction or "
+            f"fit.posterior, and this {type(draws).__name__} has none."
+        )
     draws = draws.transpose("chain", "draw", ...)
     values = statistics(draws.values.reshape(draws.shape[0] * draws.shape[1], -1), prob)
     grid = np.indices(draws.shape[2:]).reshape(draws.ndim - 2, values.shape[1])
     labels = {dim: draws[dim].values[at] for dim, at in zip(draws.dims[2:], grid, strict=True)}
-    names = ("mean", "sd", "median", "lower", "upper")
-    return pd.DataFrame(labels | dict(zip(names, values, strict=True)))
+    return pd.DataFrame(labels | dict(zip(_STATISTICS, values, strict=True)))
 
 
 def parameter_table(posterior: xr.Dataset, prob: float) -> pd.DataFrame:

@@ -11,12 +11,12 @@ from .density import Density, Draws
 from .fits import Fit
 from .groups import effect_names
 from .likelihood import Likelihood
-from .marginal import marginal_log_likelihood
+from .marginal import Marginal
 from .parallel import in_threads, slices
 from .tables import Table
 
-_BLOCK = 1_000_000  # values of log-likelihood that a thread holds at once
-_INTEGRATED_DRAWS = 1000
+_BLOCK = 400_000  # values of log-likelihood that a thread holds at once
+_SECTION = 40_000_000  # values held where evaluating each block apart would repeat work
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Units:
     def rows(cls, fit: Fit, *, held_out: bool) -> "Units":
         """Single observations. Where each is a group of its own, holding it out removes a group."""
         index, weights = fit.likelihood.index, fit.likelihood.weights
-        groups = fit.recipe.groups if held_out and effect_names(fit.density) else None
+        groups = fit.recipe.groups if held_out and can_integrate(fit) else None
         if groups is not None and len(groups.categories) == len(index) and (weights == 1).all():
             return cls("row", index, weights, np.arange(len(index)), integrated=True)
         return cls("row", index, weights)
@@ -52,6 +52,11 @@ class Units:
     @classmethod
     def groups(cls, fit: Fit, labels: pd.Categorical) -> "Units":
         """The groups that ``labels`` mark."""
+        if not fit.likelihood.tabular:
+            raise ValueError(
+                "This model has observed variables besides its factory's, and group= cannot say "
+                "to which groups they belong. Leave group= out."
+            )
         codes, own = labels.codes.astype(np.int64), fit.recipe.groups
         nested = bool(effect_names(fit.density)) and own is not None
         if nested and own is not None:
@@ -77,22 +82,29 @@ class Units:
     ) -> list[Any]:
         """Apply a statistic to the log-likelihood (units, draws) of each block of chosen units."""
         size = len(next(iter(draws.values())))
-        if self.integrated:
-            draws = thin(draws, _INTEGRATED_DRAWS)
-            whole = self._integrated(density, likelihood, draws, chosen)
 
-        def block(part: slice) -> Any:
+        def apply(values_of: Callable[[slice], np.ndarray], count: int) -> list[Any]:
+            def block(part: slice) -> Any:
+                values = np.ascontiguousarray(values_of(part).T)
+                with np.errstate(all="ignore"):
+                    return statistic(values)
+
+            return in_threads(block, slices(count, _BLOCK / size), "Scoring")
+
+        def evaluate(units: np.ndarray) -> np.ndarray:
             if self.integrated:
-                values = whole[:, part]
-            elif self.codes is None:
-                values = likelihood.matrix(draws, chosen[part])
-            else:
-                count = part.stop - part.start
-                values = likelihood.by_group(self._places(chosen[part]), count)(draws)
-            with np.errstate(all="ignore"):
-                return statistic(np.ascontiguousarray(values.T))
+                return self._integrated(Marginal(density, likelihood, draws), units)
+            if self.codes is None:
+                return likelihood.matrix(draws, units)
+            return likelihood.by_group(self._places(units), len(units))(draws)
 
-        return in_threads(block, slices(len(chosen), _BLOCK / size), "Scoring")
+        def section(units: np.ndarray) -> list[Any]:
+            values = evaluate(units)
+            return apply(lambda part: values[:, part], len(units))
+
+        if likelihood.tabular and not self.integrated:
+            return apply(lambda part: evaluate(chosen[part]), len(chosen))
+        return [r for part in slices(len(chosen), _SECTION / size) for r in section(chosen[part])]
 
     def _places(self, chosen: np.ndarray) -> np.ndarray:
         """Each row's position among the chosen units, or -1."""
@@ -100,25 +112,20 @@ class Units:
         place[chosen] = np.arange(len(chosen))
         return place[self.codes]
 
-    def _integrated(
-        self, density: Density, likelihood: Likelihood, draws: Draws, chosen: np.ndarray
-    ) -> np.ndarray:
-        assert density.statement is not None
-        own = density.statement.recipe.groups
-        assert own is not None
+    def _integrated(self, marginal: Marginal, chosen: np.ndarray) -> np.ndarray:
+        own = marginal.labels
         unit_of_group = np.empty(len(own.categories), dtype=np.int64)
         unit_of_group[own.codes] = self._places(chosen)
         groups = np.flatnonzero(unit_of_group >= 0)
-        values = marginal_log_likelihood(density, likelihood, draws, groups)
+        values = marginal(groups)
         total = np.zeros((len(chosen), len(values)))
         np.add.at(total, unit_of_group[groups], values.T)
         return total.T
 
 
-def thin(draws: Draws, most: int) -> Draws:
-    """At most about ``most`` draws, evenly spaced."""
-    step = max(1, len(next(iter(draws.values()))) // most)
-    return draws if step == 1 else {name: values[::step] for name, values in draws.items()}
+def can_integrate(fit: Fit) -> bool:
+    """Whether a fit has group effects, and no observations outside its groups."""
+    return bool(effect_names(fit.density)) and fit.likelihood.tabular
 
 
 def group_labels(fits: list[Fit], group: Any) -> pd.Categorical:

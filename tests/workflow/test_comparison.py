@@ -129,16 +129,6 @@ def test_folds_share_out_the_events_and_survive_a_lost_level():
     assert with_level == pytest.approx(without, abs=2)
 
 
-def test_screening_large_data_changes_no_score(monkeypatch):
-    data = VETERAN.sample(3000, replace=True, random_state=1)
-    fit = fit_of(data, "karno + diagtime")
-    screened = lt.elpd(fit)
-    monkeypatch.setattr(criteria, "_LARGE", np.inf)
-    whole = lt.elpd(fit)
-    assert screened.elpd == pytest.approx(whole.elpd, abs=0.3)
-    np.testing.assert_allclose(screened.elpd_i, whole.elpd_i, atol=0.02)
-
-
 def test_stacking_weights_survive_very_low_scores():
     data = pd.concat([VETERAN.assign(copy=i) for i in range(12)])
     data["time"] *= 100
