@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from ..censoring import Lifetimes
 from ..predictions import simulate
 from ..predictions.cohort import Cohort, numbers, survival_recipe
+from ..predictions.frailties import Frailty
 from ..predictions.tiles import posterior_mean
 from ..workflow import Fit
 from ..workflow.parallel import in_threads, slices
@@ -30,10 +31,16 @@ def all_cause_recipe(fit: Fit, life_table: Any) -> Any:
     return recipe
 
 
-def residuals(fit: Fit, *, life_table: Any = None, draws: int | None = 400) -> pd.DataFrame:
+def unfitted(fit: Fit, choice: Frailty = None, default: Frailty = "average") -> Frailty:
+    """The ``frailty=`` of a check. A group's own effect was fitted to the outcomes being judged."""
+    return choice or (None if fit.recipe.groups is None else default)
+
+
+def residuals(fit: Fit, *, life_table: Any = None, draws: int | None = None) -> pd.DataFrame:
     r"""Cox-Snell residuals, :math:`H(t) - H(\text{entry})`, averaged over the posterior.
 
-    If the model is right, they are a censored sample from the exponential with mean 1.
+    If the model is right, they are a censored sample from the exponential with mean 1. A frailty
+    is averaged out.
 
     Parameters
     ----------
@@ -41,7 +48,7 @@ def residuals(fit: Fit, *, life_table: Any = None, draws: int | None = 400) -> p
     life_table : DataFrame, optional
         As in `survival`. A relative-survival fit needs it.
     draws : int, optional
-        The number of draws to average over. None uses all.
+        The number of draws to average over. The default is all.
 
     Returns
     -------
@@ -58,7 +65,8 @@ def residuals(fit: Fit, *, life_table: Any = None, draws: int | None = 400) -> p
     sample = recipe.times
     bounds = [sample.lower, sample.last_seen] if sample.bracketed.any() else [sample.lower]
     times = np.stack(bounds, axis=1)[:, :, None]
-    people = Cohort(fit, None, sample.entry, life_table=life_table, draws=draws, merge=False)
+    options = {"frailty": unfitted(fit), "life_table": life_table, "draws": draws}
+    people = Cohort(fit, None, sample.entry, merge=False, **options)
     spent = posterior_mean(
         people, lambda mixture, rows: 0 - mixture.log_sf(times[rows]), len(bounds)
     )
@@ -106,13 +114,15 @@ class _Observation:
 
 
 def _replicated(
-    fit: Fit, rows: np.ndarray, life_table: Any, rng: np.random.Generator
+    fit: Fit, rows: np.ndarray, life_table: Any, rng: np.random.Generator, frailty: Frailty = None
 ) -> tuple[np.ndarray, np.ndarray]:
     recipe = survival_recipe(fit)
     whole = recipe.times
     sample, observation = whole.take(rows), _Observation(whole.take(whole.weights > 0))
     new = recipe.table.frame.iloc[rows]
-    times = simulate(fit, new, given=sample.entry, life_table=life_table, random_seed=rng)
+    times = simulate(
+        fit, new, given=sample.entry, frailty=frailty, life_table=life_table, random_seed=rng
+    )
     lower = np.ascontiguousarray(times.values.reshape(fit.size, len(rows)))
     upper = np.empty_like(lower)
     for part in slices(fit.size, 500_000 // len(rows)):
@@ -147,7 +157,8 @@ def predictive_check(
     Each replicate keeps every row's covariates, entry and censoring time. For a row whose event
     was seen, a later censoring time is drawn from the estimated distribution of those times.
     Inspected rows are replicated as intervals. A row of weight 73 is 73 lifetimes. Above 10,000
-    lifetimes, both sides use the same random sample of that size.
+    lifetimes, both sides use the same random sample of that size. Each replicate draws its groups'
+    frailties afresh.
 
     Parameters
     ----------
@@ -182,7 +193,7 @@ def predictive_check(
             seen if sample.bracketed.any() and len(seen) <= 100 else np.linspace(0, seen[-1], 100)
         )
     at = np.atleast_1d(numbers("times", times))
-    lower, upper = _replicated(fit, rows, life_table, rng)
+    lower, upper = _replicated(fit, rows, life_table, rng, unfitted(fit, default="new"))
 
     def curve(draw: int) -> np.ndarray:
         return estimate(sample._replace(lower=lower[draw], upper=upper[draw]), rough=True).at(at)

@@ -8,12 +8,13 @@ from numpy.typing import ArrayLike
 
 from ..censoring import Lifetimes, read_times
 from ..predictions.cohort import Cohort, number, numbers
+from ..predictions.frailties import Frailty
 from ..predictions.tiles import posterior_mean
 from ..workflow import Fit
 from ..workflow.errors import DataError, listing
 from ..workflow.tables import Table
 from .estimators import censoring
-from .predictive import all_cause_recipe
+from .predictive import all_cause_recipe, unfitted
 
 
 def _below_and_equal(
@@ -68,8 +69,9 @@ def concordance(
     new: Any = None,
     *,
     horizon: float | None = None,
+    frailty: Frailty = None,
     life_table: Any = None,
-    draws: int | None = 400,
+    draws: int | None = None,
 ) -> float:
     """Harrell's C: how often, of two at risk together, the one who failed was ranked riskier.
 
@@ -83,10 +85,13 @@ def concordance(
         Held-out rows, with their outcomes. The default is the fitted rows, which flatters a model.
     horizon : float, optional
         It matters only if curves cross. The default is the mean observed time.
+    frailty : {"average", "known"}, optional
+        The default averages over groups, since a group's own effect was fitted to its outcomes.
+        "known" is fair only for ``new`` people in the fitted groups.
     life_table : DataFrame, optional
         As in `survival`. A relative-survival fit needs it.
     draws : int, optional
-        The number of draws to average over. None uses all.
+        The number of draws to average over. The default is all.
 
     Examples
     --------
@@ -94,16 +99,25 @@ def concordance(
     0.7
     """
     frame, sample = _scored_rows(fit, new, life_table)
-    people = Cohort(fit, frame, life_table=life_table, draws=draws, random_seed=0)
+    frailty = unfitted(fit, frailty)
+    people = Cohort(fit, frame, frailty=frailty, life_table=life_table, draws=draws, random_seed=0)
     at = np.full((1, 1, 1), people.typical_time if horizon is None else number("horizon", horizon))
-    risk = posterior_mean(people, lambda m, *_: np.log(np.maximum(-m.log_sf(at), 1e-300)))
+    risk = posterior_mean(
+        people, lambda m, *_: np.log(np.clip(-m.log_sf(at), 1e-300, 1e300)), smooth=True
+    )
     return harrell(sample, risk[:, 0])
 
 
-def _risks(fit: Fit, frame: Any, sample: Lifetimes, at: np.ndarray, **options: Any) -> np.ndarray:
+def _risks(
+    fit: Fit, frame: Any, sample: Lifetimes, at: np.ndarray, frailty: Frailty, **options: Any
+) -> np.ndarray:
     """Each row's chance of failing by each horizon, given its entry."""
-    people = Cohort(fit, frame, sample.entry, random_seed=0, **options)
-    return posterior_mean(people, lambda m, *_: -np.expm1(m.log_sf(at.reshape(1, -1, 1))), at.size)
+    people = Cohort(
+        fit, frame, sample.entry, frailty=unfitted(fit, frailty), random_seed=0, **options
+    )
+    return posterior_mean(
+        people, lambda m, *_: -np.expm1(m.log_sf(at.reshape(1, -1, 1))), at.size, smooth=True
+    )
 
 
 def _followed(sample: Lifetimes, horizon: float) -> np.ndarray:
@@ -136,8 +150,9 @@ def brier_score(
     horizon: ArrayLike,
     new: Any = None,
     *,
+    frailty: Frailty = None,
     life_table: Any = None,
-    draws: int | None = 400,
+    draws: int | None = None,
 ) -> pd.DataFrame:
     r"""The mean squared error of the predicted chance of failing by each horizon.
 
@@ -160,7 +175,7 @@ def brier_score(
     """
     frame, sample = _scored_rows(fit, new, life_table)
     at = np.atleast_1d(numbers("horizon", horizon))
-    risks, scores = _risks(fit, frame, sample, at, life_table=life_table, draws=draws), []
+    risks, scores = _risks(fit, frame, sample, at, frailty, life_table=life_table, draws=draws), []
     for time, risk in zip(at, risks.T, strict=True):
         rows = _followed(sample, time)
         failed, inverse = _outcomes(sample.take(rows), time)
@@ -180,8 +195,9 @@ def calibration(
     *,
     bins: int = 5,
     prob: float = 0.95,
+    frailty: Frailty = None,
     life_table: Any = None,
-    draws: int | None = 400,
+    draws: int | None = None,
 ) -> pd.DataFrame:
     """The predicted and observed shares that failed by a horizon, in bins of predicted risk.
 
@@ -209,7 +225,8 @@ def calibration(
     frame, sample = _scored_rows(fit, new, life_table)
     time = number("horizon", horizon)
     rows = _followed(sample, time)
-    risk = _risks(fit, frame, sample, np.array([time]), life_table=life_table, draws=draws)[rows, 0]
+    options = {"life_table": life_table, "draws": draws}
+    risk = _risks(fit, frame, sample, np.array([time]), frailty, **options)[rows, 0]
     sample, rank = sample.take(rows), np.unique(risk, return_inverse=True)[1]
     mass = np.bincount(rank, sample.weights)
     place = ((np.cumsum(mass) - mass / 2) / mass.sum() * bins).astype(int)[rank]

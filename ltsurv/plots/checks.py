@@ -8,6 +8,7 @@ from ..censoring import Lifetimes
 from ..checks import calibration, predictive_check, residuals
 from ..checks.predictive import all_cause_recipe
 from ..predictions.cohort import survival_recipe
+from ..predictions.frailties import Frailty
 from ..workflow import Fit
 from ..workflow.plotting import GUIDE, INK, band, canvas, colour, plain_log_ticks
 from ..workflow.sampling import Seed
@@ -133,8 +134,9 @@ def plot_calibration(
     *,
     bins: int = 5,
     prob: float = 0.95,
+    frailty: Frailty = None,
     life_table: Any = None,
-    draws: int | None = 400,
+    draws: int | None = None,
     ax: "Axes | None" = None,
 ) -> "Axes":
     """Plot observed against predicted risk by a horizon, with the arguments of `calibration`.
@@ -144,7 +146,9 @@ def plot_calibration(
     >>> lt.plot_calibration(lt.fit(lt.paper.model("ltw"), random_seed=1), 90).get_xlabel()
     'Predicted risk by 90'
     """
-    table = calibration(fit, horizon, new, bins=bins, prob=prob, life_table=life_table, draws=draws)
+    table = calibration(
+        fit, horizon, new, bins=bins, prob=prob, frailty=frailty, life_table=life_table, draws=draws
+    )
     predicted = table["predicted"]
     with canvas(ax) as ax:
         ax.vlines(predicted, table["lower"], table["upper"], color=colour(0))

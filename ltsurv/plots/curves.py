@@ -27,6 +27,9 @@ if TYPE_CHECKING:
 _DASHES = ("-", "--", "-.", ":", (0, (9, 2)), (0, (5, 1, 1, 1, 1, 1)))
 _MOST_BANDS = 4
 
+Observed = tuple[str, Lifetimes, dict[str, Any]]
+"""A sample, with its label and the style in which it is drawn."""
+
 
 def _grid(times: ArrayLike | None, start: float, end: float, name: str) -> np.ndarray:
     at = numbers("times", end if times is None else times)
@@ -85,7 +88,7 @@ def _draw_fits(
             ax.plot([], [], color=key["colour"], linestyle=key["linestyle"], label=literal(label))
 
 
-def _risk_table(ax: "Axes", rows: list[tuple[str, Lifetimes, dict[str, Any]]]) -> None:
+def _risk_table(ax: "Axes", rows: list[Observed]) -> None:
     low, high = ax.get_xlim()
     ticks = np.array([tick for tick in ax.get_xticks() if low <= tick <= high])
     style: dict[str, Any] = {"textcoords": "offset points", "fontsize": "small", "va": "top"}
@@ -102,6 +105,52 @@ def _risk_table(ax: "Axes", rows: list[tuple[str, Lifetimes, dict[str, Any]]]) -
             )
 
 
+def _same_data(a: list[Group], b: list[Group]) -> bool:
+    """Whether two fits' groups hold the same lifetimes, in any order."""
+
+    def ordered(group: Group) -> np.ndarray:
+        assert group.sample is not None
+        return np.array(group.sample.take(np.lexsort(group.sample)))
+
+    return all(np.array_equal(ordered(x), ordered(y)) for x, y in zip(a, b, strict=True))
+
+
+def _observed(groups: dict[str, list[Group]], shared: bool) -> list[Observed]:
+    """The data to draw: once if the fits share them, and else in the style of each fit's curves."""
+    first = next(iter(groups.values()))
+    if shared:
+        styles = _group_styles(first, len(groups))
+        return [
+            (g.label, g.sample, style) for g, style in zip(first, styles, strict=True) if g.sample
+        ]
+    return [
+        (
+            ", ".join(filter(None, (title, group.label))),
+            group.sample,
+            _style(i, j, len(groups), len(own)),
+        )
+        for i, (title, own) in enumerate(groups.items())
+        for j, group in enumerate(own)
+        if group.sample
+    ]
+
+
+def _draw_estimates(
+    ax: "Axes", observed: list[Observed], start: float, apart: bool, suffix: str
+) -> None:
+    """Draw each sample's estimate, with a key for each if ``apart``, and else for each kind."""
+    keys = {}
+    for label, sample, style in observed:
+        if sample.last_seen.max() > start:
+            draw_estimate(ax, sample, start, **style)
+        name = estimator_name(sample) + (f", {label}" if apart else "") + suffix
+        look = style if apart else {"colour": INK, "linestyle": "-"}
+        line = {"marker": "o", "linestyle": ""} if sample.bracketed.any() else {}
+        keys[name] = {"color": look["colour"], "linestyle": look["linestyle"]} | line
+    for name, key in keys.items():
+        ax.plot([], [], linewidth=1, markersize=4, label=literal(name), **key)
+
+
 def _plot(
     name: str,
     fits: Fits,
@@ -116,34 +165,38 @@ def _plot(
 ) -> "Axes":
     models = named(fits)
     first = next(iter(models.values()))
-    whole, groups = survival_recipe(first).times, split(first, new, by)
-    follow_up = float(whole.last_seen.max())
-    start = min(map(first_entry, groups)) if given is None else number("given", given)
+    groups = split(first, new, by)
+    each = {
+        title: groups if fit is first else _matched(split(fit, new, by), groups, title)
+        for title, fit in models.items()
+    }
+    follow_up = max(float(survival_recipe(fit).times.last_seen.max()) for fit in models.values())
+    earliest = min(first_entry(group) for own in each.values() for group in own)
+    start = earliest if given is None else number("given", given)
     grid = _grid(times, start, follow_up, name)
-    curves = {}
-    for title, fit in models.items():
-        own = groups if fit is first else _matched(split(fit, new, by), groups, title)
-        curves[title] = [
-            group_curve(name, fit, new, group, grid, given=since, **options)
-            for group in own
-            for since in [max(start, first_entry(group))]
-        ]
-    net = survival_recipe(first).background is not None and options["life_table"] is None
-    observed = [
-        (group.label, group.sample, style)
-        for group, style in zip(groups, _group_styles(groups, len(models)), strict=True)
-        if group.sample
+    relative = [
+        title for title, fit in models.items() if survival_recipe(fit).background is not None
     ]
+    relative = relative if options["life_table"] is None else []
+    net = len(relative) == len(models)
+    curves = {
+        title + (" (net)" if title in relative and not net else ""): [
+            group_curve(
+                name, fit, new, group, grid, given=max(start, first_entry(group)), **options
+            )
+            for group in each[title]
+        ]
+        for title, fit in models.items()
+    }
+    shared = new is not None or all(
+        own is groups or _same_data(own, groups) for own in each.values()
+    )
+    observed = _observed(each, shared)
 
     with canvas(ax) as ax:
         _draw_fits(ax, grid, curves, groups, prob)
-        if name == "survival" and observed:
-            for _, sample, style in observed:
-                if sample.last_seen.max() > start:
-                    draw_estimate(ax, sample, start, **style)
-            mark = "o" if whole.bracketed.any() else "-"
-            label = estimator_name(whole) + (", all causes" if net else "")
-            ax.plot([], [], mark, color=INK, linewidth=1, markersize=4, label=label)
+        if name == "survival":
+            _draw_estimates(ax, observed, start, not shared, ", all causes" if relative else "")
         if grid[-1] > follow_up:
             ax.axvline(follow_up, label="End of follow-up", **GUIDE)
         if name == "survival":
@@ -175,12 +228,13 @@ def plot_survival(
     """Plot fitted survival over the Kaplan-Meier (or Turnbull) estimate.
 
     Each curve is standardised over the rows of its group, so that it estimates what Kaplan-Meier
-    does. A group of more than 250 distinct rows is represented by 250, evenly spaced in risk.
+    does. A group of more than 120 distinct rows is represented by 120, evenly spaced in risk.
 
     Parameters
     ----------
     fits : Fit, or dict of Fit by name
-        Several are overlaid on the data of the first. Bands are left out if they would crowd.
+        Several are overlaid, each on its own data if those differ. Bands are left out if they
+        would crowd.
     new : DataFrame, optional
         Draw a curve for each of these rows, labelled by the index, and no data.
     by : str, optional

@@ -31,7 +31,8 @@ def plot_coefficients(fit: Fit, *, prob: float = 0.95, ax: "Axes | None" = None)
     'Time ratio'
     """
     draws = ratio_draws(fit)
-    names = draws["coef"].values.tolist()
+    steps = zip(draws["coef"].values.tolist(), draws["per"].values, strict=True)
+    names = [name if per == 1 else f"{name}, per {per:g}" for name, per in steps]
     with canvas(ax, rows=len(names)) as ax:
         intervals(ax, names, draws.values, prob=prob)
         ax.axvline(1, **GUIDE)

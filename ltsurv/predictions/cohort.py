@@ -1,5 +1,6 @@
 """The rows to predict, checked once and handed out as mixtures."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,15 +8,17 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from ..families import Family
 from ..recipe import SurvivalRecipe
 from ..workflow import Fit, limits
 from ..workflow.density import distinct_rows
 from ..workflow.errors import DataWarning, warn
 from ..workflow.sampling import Seed
 from ..workflow.tables import Table
-from .frailties import Frailty, read_effects
+from .averages import NODES, Averaged
+from .frailties import Effects, Frailty, is_averaged, read_effects
 from .life_tables import read_background
-from .mixture import Mixture
+from .mixture import Mixture, evaluate
 
 Given = float | str | np.ndarray | None
 
@@ -61,13 +64,11 @@ class Cohort:
         Each row's position among the distinct rows, and each distinct row's first position.
     weights : ndarray
         The number of people for whom each distinct row stands.
+    family : Family or Averaged
     nodes : int
-        The number of values of the frailty over which each row is averaged.
+        About how many values of the frailty each row is averaged over.
     same_course : bool
         Whether the rows differ only in their parameters, and not in their start or background.
-    costly : bool
-        Whether survival is dear enough to interpolate: a sum over frailties, or a smooth family
-        with no inverse, which is taken to rest on special functions.
     thinned_to_survivors : bool
         Whether a row's share of the population depends on its chance of reaching the start.
     """
@@ -94,7 +95,7 @@ class Cohort:
 
         table = Table(recipe.table.frame if new is None else new)
         recipe.parameters(self._draws(slice(1)), table)
-        self._effects = read_effects(self.fit, table, frailty, self.rng, self.follow_up)
+        self._effects = read_effects(self.fit, table, frailty, self.rng)
         self._background = None
         if life_table is not None:
             if recipe.background is None:
@@ -110,9 +111,12 @@ class Cohort:
         self.thinned_to_survivors = bool(
             np.isscalar(given) and not isinstance(given, str) and given
         )
-        self.nodes = len(self._effects.nodes) if self._effects else 1
-        family = recipe.family
-        self.costly = self.nodes > 1 or (family.inverse is None and not family.knots.size)
+        self.family: Family | Averaged = recipe.family
+        self.nodes, family = 1, recipe.family
+        if is_averaged(fit, table, frailty):
+            cure = family is not recipe.uncured
+            self.family = Averaged(partial(evaluate, recipe.uncured), family.knots, cure)
+            self.nodes = NODES
 
         used = table.used()
         self._frame, self.index = table.frame[list(used.columns)], table.index
@@ -124,6 +128,15 @@ class Cohort:
         self.weights: np.ndarray = np.bincount(self.kind, weights)
         if standardize:
             self.first, self.weights = (a[self.weights > 0] for a in (self.first, self.weights))
+
+    @property
+    def costly(self) -> bool:
+        """Whether survival is dear enough to interpolate.
+
+        A sum over frailties is. So is a smooth family with no inverse, which is taken to rest on
+        special functions.
+        """
+        return self.nodes > 1 or (self.family.inverse is None and not self.family.knots.size)
 
     def _read_start(self, given: Given, table: Table) -> np.ndarray:
         if isinstance(given, str):
@@ -154,27 +167,31 @@ class Cohort:
         eta, *shapes = self.recipe.parameters(self._draws(draws), Table(self._frame.iloc[rows]))
         if self._effects:
             eta = eta + self._effects.values[draws][:, self._effects.codes[rows]]
+        if isinstance(self.family, Averaged):
+            shapes.insert(0, self.fit.draws["frailty_sd"][draws, None])
         # A shape that is the same in every row, as under cure="1", is kept once.
         shapes = [a[:, :1] if (a == a[:, :1]).all() else a for a in shapes]
         arrays = [np.broadcast_to(eta, (len(eta), len(rows))), *shapes]
         return [np.ascontiguousarray(array.T, dtype=float) for array in arrays]
 
-    def mixture(self, parameters: list[np.ndarray], which: slice, draws: slice) -> Mixture:
+    def mixture(self, parameters: list[np.ndarray], which: slice) -> Mixture:
         """The lifetimes of some distinct rows that have these parameters."""
-        eta, *shapes = (array[None, :, None] for array in parameters)
-        log_weight = np.zeros((1, 1, 1, 1))
-        if self._effects and self.nodes > 1:
-            eta = eta + self._effects.nodes.reshape(-1, 1, 1, 1) * self._effects.sd[draws]
-            log_weight = np.log(self._effects.weights).reshape(-1, 1, 1, 1)
+        arrays = [array[None, :, None] for array in parameters]
 
         def column(values: np.ndarray) -> np.ndarray:
             return values[self.first[which]].reshape(1, -1, 1, 1)
 
         start = self._start[:1].reshape(1, 1, 1, 1) if self._one_start else column(self._start)
         background = self._background and self._background.rearranged(column)
-        return Mixture(
-            self.recipe.family, [eta, *shapes], log_weight, start, background
-        ).conditioned()
+        return Mixture(self.family, arrays, np.zeros((1, 1, 1, 1)), start, background).conditioned()
+
+    def draw_frailties(self) -> None:
+        """Give each row a frailty of its own in place of the average, unless it is a survivor."""
+        if isinstance(self.family, Averaged) and not self._start.any():
+            standard = self.rng.standard_normal((len(self._start), self.fit.size)).T
+            standard *= self.fit.draws["frailty_sd"][:, None]
+            self._effects = Effects(standard, np.arange(len(self._start)))
+            self.family, self.nodes = self.recipe.family, 1
 
     def keep(self, picked: np.ndarray) -> None:
         """Let an equally weighted sample of the distinct rows stand for a standardised whole."""

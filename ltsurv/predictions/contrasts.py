@@ -25,6 +25,7 @@ _QUANTITIES: dict[str, Callable[..., xr.DataArray]] = {
     "cure_fraction": cure_fraction,
 }
 _MOST_LEVELS = 10
+_LARGEST_LOG_RATIO = 100  # Not far above this, the square of a ratio overflows.
 
 
 def _arms(recipe: Any, column: str, levels: Sequence[Any] | None) -> list[Any]:
@@ -128,14 +129,22 @@ def contrast(
 
 
 def ratio_draws(fit: Fit) -> xr.DataArray:
-    """Draws of the exponentiated slopes, named for the kind of ratio that they are."""
+    """Draws of the exponentiated slopes, named for the kind of ratio that they are.
+
+    The coordinate ``per`` is the change in each covariate to which its ratio refers.
+    """
     recipe = survival_recipe(fit)
     if not recipe.design.names:
         raise ValueError("This model has no covariates, and so no ratios. Give it a formula.")
     if not recipe.design.intercept:
         raise ValueError("Without an intercept the coefficients are not ratios. Use lt.contrast.")
     slopes = fit.posterior["beta"].sel(coef=recipe.design.names)
-    return slopes.copy(data=np.exp(slopes.values)).rename(recipe.family.ratio)
+    spread = np.ptp(recipe.design.matrix, axis=0)
+    unreadable = (np.abs(slopes.values).max(axis=(0, 1)) > _LARGEST_LOG_RATIO) & (spread < 1)
+    with np.errstate(over="ignore", divide="ignore"):
+        per = np.where(unreadable & (spread > 0), 10 ** np.floor(np.log10(spread)), 1)
+        draws = slopes.copy(data=np.exp(slopes.values * per))
+    return draws.assign_coords(per=("coef", per)).rename(recipe.family.ratio)
 
 
 def ratios(fit: Fit, *, prob: float = 0.95) -> pd.DataFrame:
@@ -145,10 +154,15 @@ def ratios(fit: Fit, *, prob: float = 0.95) -> pd.DataFrame:
     people of the same group who are not cured, and who have the same shape parameters. For a
     whole population, use `contrast`.
 
+    A ratio is for one unit of its covariate. Where the data span so little of a unit that the
+    ratio would be astronomical, as with ``I(1/kelvin)``, it is for the largest power of ten within
+    that span.
+
     Returns
     -------
     DataFrame
-        A row for each coefficient, with ``kind`` and the columns of `summarize`.
+        A row for each coefficient, with ``kind``, the columns of `summarize`, and ``per``, the
+        change in the covariate.
 
     Examples
     --------
@@ -158,4 +172,4 @@ def ratios(fit: Fit, *, prob: float = 0.95) -> pd.DataFrame:
     draws = ratio_draws(fit)
     table = summarize(draws, prob=prob).set_index("coef")
     table.insert(0, "kind", draws.name)
-    return table
+    return table.assign(per=draws["per"].values)

@@ -152,15 +152,17 @@ def simulate(
     people.check_size(1)
     shape, rng = (1 if standardize else len(people.index), people.fit.size), people.rng
     # It is quicker to draw a frailty, and a time for each cause of death, than to invert them all.
-    mixed, competing = (x and not standardize for x in (people.nodes > 1, life_table is not None))
+    if not standardize:
+        people.draw_frailties()
     chance = [np.log(rng.standard_exponential(shape))]
-    chance += [rng.random(shape)] if mixed else []
-    chance += [rng.standard_exponential(shape)] if competing else []
+    chance += (
+        [rng.standard_exponential(shape)] if life_table is not None and not standardize else []
+    )
 
-    def lifetime(mixture: Mixture, _: slice, log_spent: np.ndarray, *rest: Any) -> np.ndarray:
-        person, other = mixture.member(rest[0]) if mixed else mixture, np.array(np.inf)
-        if competing and person.background:
-            other = person.background.time_at(person.start, rest[-1])
+    def lifetime(person: Mixture, _: slice, log_spent: np.ndarray, *rest: Any) -> np.ndarray:
+        other = np.array(np.inf)
+        if rest and person.background:
+            other = person.background.time_at(person.start, rest[0])
             person = replace(person, background=None)
         return np.minimum(time_at(person, -np.exp(log_spent), people.typical_time), other)
 

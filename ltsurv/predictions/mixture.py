@@ -15,6 +15,7 @@ from ..workflow import graphs
 from ..workflow.batched import BLOCK
 from ..workflow.parallel import slices
 from ..workflow.program import Program
+from .averages import Averaged
 from .life_tables import Background
 
 if TYPE_CHECKING:
@@ -24,8 +25,12 @@ NEAR, FAR = 1e-150, 1e150
 """The times at which limits at zero and infinity are read."""
 
 
-def evaluate(family: "Family", names: Sequence[str], *arrays: np.ndarray) -> list[np.ndarray]:
+def evaluate(
+    family: "Family | Averaged", names: Sequence[str], *arrays: np.ndarray
+) -> list[np.ndarray]:
     """The family's functions ``names`` at arrays that broadcast against each other."""
+    if isinstance(family, Averaged):
+        return family(names, *arrays)
     pattern = tuple(tuple(1 if size == 1 else None for size in array.shape) for array in arrays)
 
     def build() -> tuple[Program, "Family"]:
@@ -60,10 +65,10 @@ class Mixture:
 
     Its survival is the sum over members of ``weight * S(t) * B(t) / B(start)``, with ``t`` no
     earlier than the start, ``S`` the family's survival and ``B`` the background's. The members are
-    the values of a frailty, the people of a population, or both.
+    the people of a population, or one person.
     """
 
-    family: "Family"
+    family: "Family | Averaged"
     parameters: list[np.ndarray]
     log_weight: np.ndarray
     start: np.ndarray
@@ -100,14 +105,6 @@ class Mixture:
         background = self.background and self.background.rearranged(flat)
         parameters = [flat(array) for array in self.parameters]
         return type(self)(self.family, parameters, log_weight, flat(self.start), background)
-
-    def member(self, uniform: np.ndarray) -> Self:
-        """One member for each row and draw, by its chance among those alive at their one start."""
-        with np.errstate(all="ignore"):
-            log_share = self._members(self.start, slice(None), False, True)[0]
-        chosen = (np.exp(log_share).cumsum(axis=0)[:-1] < uniform).sum(axis=0, keepdims=True)
-        picked = [np.take_along_axis(a, chosen, 0) if len(a) > 1 else a for a in self.parameters]
-        return replace(self, parameters=picked, log_weight=np.zeros((1, 1, 1, 1))).conditioned()
 
     def _members(self, t: np.ndarray, some: slice, hazard: bool, net: bool) -> list[np.ndarray]:
         start, log_weight = _part(self.start, some), _part(self.log_weight, some)

@@ -38,10 +38,10 @@ class _Tile:
         """
         at = at or self.parameters + self.extra
         (count, size), own = at[0].shape, len(self.parameters)
-        for part in slices(count, BLOCK // (size * self.people.nodes * cost)):
+        for part in slices(count, BLOCK // (size * cost)):
             rows = slice(self.rows.start + part.start, self.rows.start + part.stop)
             given = [array[part] if len(array) > 1 else array for array in at]
-            mixture = self.people.mixture(given[:own], rows, self.draws)
+            mixture = self.people.mixture(given[:own], rows)
             yield rows, quantity(mixture, rows, *(array[:, None] for array in given[own:]))
 
     def values(
@@ -55,8 +55,7 @@ class _Tile:
     ) -> Interpolant | None:
         """A quantity as a function of the parameters, for rows that differ only in those."""
         function = partial(self.values, quantity, cost)
-        # An average over frailties depends on the draw's SD too.
-        shared = self.people.nodes == 1 and len(at) <= _MOST_GRIDDED
+        shared = len(at) <= _MOST_GRIDDED
         found = interpolate(function, at, by_draw=False) if shared else None
         # An extra argument ranges so widely that a grid for each draw would seldom repay itself.
         return found if found or self.extra else interpolate(function, at, by_draw=True)
@@ -67,8 +66,6 @@ class _Tile:
         if self.people.same_course:
             curve = self.interpolant(quantity, cost, at)
             return None if curve is None else curve.values()
-        if self.people.nodes > 1:
-            return None
         # Each row needs a grid of its own, across the draws. Rows and draws swap their parts.
         curve = interpolate(
             lambda grid: self.values(quantity, cost, [array.T for array in grid]).T,
@@ -114,7 +111,7 @@ class _Tile:
 
     def pooled(self, quantity: Quantity) -> np.ndarray:
         """A quantity of the rows as one population."""
-        mixture = self.people.mixture(self.parameters, self.rows, self.draws)
+        mixture = self.people.mixture(self.parameters, self.rows)
         extra = (array[:, None] for array in self.extra)
         return quantity(mixture.pooled(self.log_shares()), slice(0, 1), *extra)
 
@@ -159,7 +156,7 @@ def compute(
     """A quantity as (draw, row, width). One that is ``costly`` must be positive and smooth."""
     people.check_size(width)
     if people.standardize:
-        return _as_one(people, lambda tile: tile.pooled(quantity), people.nodes, extra)
+        return _as_one(people, lambda tile: tile.pooled(quantity), 1, extra)
     evaluate = _Tile.costly_blocks if costly else _Tile.blocks
     return _by_row(people, lambda tile: evaluate(tile, quantity, width), width, costly, extra)
 
@@ -181,7 +178,8 @@ def expectation(people: Cohort, quantity: Quantity, width: int, cost: int) -> np
 
 def probability(people: Cohort, quantity: Quantity, width: int) -> np.ndarray:
     """As `compute`, for a probability. In a large population its absolute error is 1e-9."""
-    if not people.standardize or not people.same_course or len(people.weights) * width < 20_000:
+    work = len(people.weights) * width * people.nodes
+    if not people.standardize or not people.same_course or work < 20_000:
         return compute(people, quantity, width)
     people.check_size(width)
 
@@ -190,17 +188,24 @@ def probability(people: Cohort, quantity: Quantity, width: int) -> np.ndarray:
             return np.clip(curve.mean(tile.shares()), 0, 1)[None]
         return tile.pooled(quantity)
 
-    return _as_one(people, mean, people.nodes)
+    return _as_one(people, mean, 1)
 
 
-def posterior_mean(people: Cohort, quantity: Quantity, width: int = 1) -> np.ndarray:
-    """A quantity's mean over the draws, as (row, width)."""
+def posterior_mean(
+    people: Cohort, quantity: Quantity, width: int = 1, *, smooth: bool = False
+) -> np.ndarray:
+    """A quantity's mean over the draws, as (row, width).
+
+    One that is ``smooth`` depends on a row through its parameters alone, and may be off by 1e-9.
+    """
     count, draws = len(people.weights), slice(0, people.fit.size)
 
     def task(rows: slice) -> np.ndarray:
-        return _Tile(people, rows, draws).values(
-            lambda *block: quantity(*block).mean(axis=2), width
-        )
+        tile = _Tile(people, rows, draws)
+        worthwhile = smooth and people.costly and people.same_course
+        if worthwhile and (curve := tile.interpolant(quantity, width, tile.parameters)):
+            return curve.values().mean(axis=2)
+        return tile.values(lambda *block: quantity(*block).mean(axis=2), width)
 
     found = in_threads(task, slices(count, _HELD // draws.stop), "Predicting")
     return np.concatenate(found)[people.kind]

@@ -167,3 +167,19 @@ def test_fits_with_other_groups_are_not_overlaid(fit):
     other = quick(lt.regression(one_arm, time="time", event="status"))
     with pytest.raises(ValueError, match='"B" has other groups'):
         lt.plot_survival({"A": fit, "B": other}, by="trt")
+
+
+def test_fits_of_different_rows_each_get_their_own_estimate():
+    arms = dict(list(lt.datasets.veteran().groupby("trt")))
+    fits = {
+        f"arm {k}": quick(lt.regression(d, time="time", event="status")) for k, d in arms.items()
+    }
+    ax = lt.plot_survival(fits)
+    assert legend(ax) == ["arm 1", "arm 2", "Kaplan–Meier, arm 1", "Kaplan–Meier, arm 2"]
+    assert {"69", "68", "arm 1", "arm 2"} <= {text.get_text() for text in ax.texts}
+    assert ax.get_xlim()[1] == 999
+    steps = [each for each in ax.lines if each.get_drawstyle() == "steps-post"]
+    for step, data in zip(steps, arms.values(), strict=True):
+        sample = stats.CensoredData.right_censored(data["time"], data["status"] == 0)
+        times, drawn = step.get_data()
+        assert drawn == pytest.approx(stats.ecdf(sample).sf.evaluate(times))

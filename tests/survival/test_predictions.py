@@ -510,3 +510,14 @@ def test_frailty_cure_life_table_and_standardising_combine(given):
     np.testing.assert_allclose(lt.rmst(fit, new, horizon=600, **options), expected, rtol=1e-6)
     median = lt.quantile(fit, new, **options)[0, 0].item()
     assert lt.survival(fit, new, median, **options)[0, 0] == pytest.approx(0.5)
+
+
+def test_a_covariate_with_a_tiny_range_gets_its_ratio_for_a_step_within_it():
+    rng = np.random.default_rng(1)
+    kelvin = np.repeat([400, 440, 480], 100)
+    data = pd.DataFrame({"kelvin": kelvin, "t": np.exp(8000 / kelvin - 15) * rng.weibull(3, 300)})
+    fit = quick(lt.regression(data, "I(1/kelvin)", time="t", family="weibull"))
+    row = lt.ratios(fit).iloc[0]
+    assert row["per"] == pytest.approx(1e-4)
+    assert row["mean"] == pytest.approx(np.exp(0.8), rel=0.04)
+    assert lt.plot_coefficients(fit).get_yticklabels()[0].get_text().endswith("per 0.0001")
