@@ -139,7 +139,7 @@ def _draw_estimates(
     ax: "Axes", observed: list[Observed], start: float, apart: bool, suffix: str
 ) -> None:
     """Draw each sample's estimate, with a key for each if ``apart``, and else for each kind."""
-    keys = {}
+    keys: dict[str, dict[str, Any]] = {}
     for label, sample, style in observed:
         if sample.last_seen.max() > start:
             draw_estimate(ax, sample, start, **style)

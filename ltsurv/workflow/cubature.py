@@ -3,13 +3,9 @@
 from collections.abc import Callable
 from functools import cache, partial
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
-
-Rule = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
-"""From the roots (problem, axis, axis) of the peaks' covariances to nodes (node, problem, axis),
-as offsets from the peaks, and their log weights (node, problem). The weights include the constant
-of a standard Normal density."""
 
 _REACH = 7.5  # prior SDs from the peak, beyond which lies less than 1e-12
 # By the number of axes, the nodes along each: of Gauss-Hermite rules, and then of stretched ones.
@@ -17,6 +13,19 @@ _HERMITE = {1: (3, 5, 9, 15), 2: (3, 5, 7, 10, 15), 3: (3, 4, 5, 7, 9, 13)}
 _STRETCHED = {1: tuple(2**i for i in range(6, 14)), 2: (32, 48, 72, 128)}
 _SCATTERED = (64, 256, 1024, 4096)
 _TRUSTED = {1: 4, 2: 4, 3: 2}
+
+
+class Rule(NamedTuple):
+    """A rule of ``size`` nodes.
+
+    ``around`` takes the roots (problem, axis, axis) of the peaks' covariances. It gives the nodes
+    (node, problem, axis) as offsets from the peaks, and their log weights (node, problem), which
+    include the constant of a standard Normal density.
+    """
+
+    size: int
+    around: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+    spans_prior: bool = False
 
 
 @cache
@@ -55,15 +64,15 @@ def _stretched(grid: np.ndarray, step: float, root: np.ndarray) -> tuple[np.ndar
 
 
 @cache
-def ladder(axes: int) -> tuple[list[tuple[int, Rule]], int]:
-    """Each rule with its number of nodes, and the first that is fine enough to judge others."""
-    rules: list[tuple[int, Rule]] = []
+def ladder(axes: int) -> tuple[list[Rule], int]:
+    """The rules, and the place of the first that is fine enough to judge others."""
+    rules: list[Rule] = []
     for count in _HERMITE.get(axes, ()):
         nodes, weights = (_grid(a, axes) for a in np.polynomial.hermite_e.hermegauss(count))
-        rules.append((len(nodes), partial(_normal, nodes, weights.prod(axis=1))))
+        rules.append(Rule(len(nodes), partial(_normal, nodes, weights.prod(axis=1))))
     for count in _STRETCHED.get(axes, ()):
         grid = _grid((2 * np.arange(count) + 1) / count - 1, axes)
-        rules.append((len(grid), partial(_stretched, grid, 2 / count)))
+        rules.append(Rule(len(grid), partial(_stretched, grid, 2 / count), spans_prior=True))
     for count in () if rules else _SCATTERED:
-        rules.append((count, partial(_normal, scattered(axes, count), np.ones(count))))
+        rules.append(Rule(count, partial(_normal, scattered(axes, count), np.ones(count))))
     return rules, _TRUSTED.get(axes, 1)

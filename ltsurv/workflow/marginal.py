@@ -51,7 +51,9 @@ class Marginal:
         for level in np.unique(chosen):
             some = chosen == level
             values[:, some] = self._integrate(groups[some], codes, every, [rules[level]])[0]
-        error[np.isnan(values).any(axis=0) | self._lost[groups]] = np.inf
+        # A rule that spans the prior needs no exact peak, and the others do.
+        lost = self._lost[groups] & ~np.array([rules[level].spans_prior for level in chosen])
+        error[lost | np.isnan(values).any(axis=0)] = np.inf
         if not error.sum() < _NOTICEABLE:
             worst = groups[np.argsort(-error)[: (error > self._tolerance).sum()]]
             names = listing(self.labels.categories[worst], 5)
@@ -95,7 +97,7 @@ class Marginal:
         groups: np.ndarray,
         codes: np.ndarray,
         draws: np.ndarray,
-        rules: Sequence[tuple[int, Rule]],
+        rules: Sequence[Rule],
     ) -> np.ndarray:
         """An array (rules, draws, groups). ``codes`` holds each row's group, or -1."""
         count, place = self._count, np.full(self._everyone + 1, -1)
@@ -135,11 +137,11 @@ class Marginal:
             root = peak.root / np.maximum(np.abs(peak.root).max(axis=(1, 2), keepdims=True) / 2, 1)
             sums = [
                 log_sum_exp(height(peak.point + offsets) + log_weights, axis=0)
-                for offsets, log_weights in (rule(root) for _, rule in rules)
+                for offsets, log_weights in (rule.around(root) for rule in rules)
             ]
             return np.reshape(sums, (len(rules), many, -1))
 
-        nodes = max(16, *(size for size, _ in rules))
+        nodes = max(16, *(rule.size for rule in rules))
         parts = slices(len(draws), min(_CHUNK / (nodes * self._everyone * count), len(draws) / 2))
         return np.concatenate(in_threads(integrate, parts, "Integrating group effects"), axis=1)
 

@@ -1,7 +1,7 @@
 """A criterion's scores as ArviZ's ``ELPDData``, with a printout that explains itself."""
 
 import textwrap
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -28,7 +28,8 @@ def _result_class(criterion: str) -> Any:
         _kind = base._kind or criterion
 
         def __str__(self) -> str:
-            table = base.__str__(replace(self, warning=False)).rstrip()
+            quiet = type(self)(**vars(self) | {"warning": False})
+            table = base.__str__(quiet).rstrip()
             deviance = (
                 f"As a deviance (-2 elpd, lower is better): {-2 * self.elpd:.2f}, "
                 f"SE {2 * self.se:.2f}"

@@ -48,15 +48,16 @@ def test_each_group_gets_its_standardised_curve_and_numbers_at_risk(fit, plot, p
     assert {"69", "68", "Number at risk"} <= {text.get_text() for text in ax.texts}
 
 
-def test_a_large_group_is_drawn_to_within_a_line_width():
+@pytest.mark.parametrize("rows", [3000, 30_000])
+def test_a_large_group_is_drawn_to_within_a_line_width(rows):
     rng = np.random.default_rng(1)
-    x = rng.normal(size=3000)
+    x = rng.normal(size=rows)
     fit = quick(
         lt.regression(pd.DataFrame({"x": x, "t": rng.exponential(np.exp(x))}), "x", time="t")
     )
     times, drawn = line(lt.plot_survival(fit), "Model")
     expected = lt.survival(fit, times=times[::6], standardize=True).median(("chain", "draw"))
-    assert drawn[::6] == pytest.approx(expected.values, abs=0.003)
+    assert drawn[::6] == pytest.approx(expected.values, abs=0.003 if rows < 20_000 else 0.006)
 
 
 def test_overlaid_fits_mark_the_end_of_follow_up_only_when_extrapolating(fit):

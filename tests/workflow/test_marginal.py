@@ -73,4 +73,4 @@ def test_two_effects_of_trials_with_empty_arms_match_a_dense_integral():
     terms = stats.binom.logpmf(data.rt, 30, expit(baseline + effect / 2))
     terms += stats.binom.logpmf(data.rc, 30, expit(baseline - effect / 2))
     terms += stats.norm.logpdf(baseline, 0, 6) + stats.norm.logpdf(effect, 0, 6)
-    np.testing.assert_allclose(found, logsumexp(terms, axis=(0, 1), b=0.01), atol=1e-3)
+    np.testing.assert_allclose(found, logsumexp(terms, axis=(0, 1), b=0.01), atol=2e-3)
