@@ -1,6 +1,7 @@
 """A criterion's scores as ArviZ's ``ELPDData``, with a printout that explains itself."""
 
 import textwrap
+from copy import copy
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -28,7 +29,8 @@ def _result_class(criterion: str) -> Any:
         _kind = base._kind or criterion
 
         def __str__(self) -> str:
-            quiet = type(self)(**vars(self) | {"warning": False})
+            quiet: Any = copy(self)
+            quiet.warning = False  # ArviZ would say only that there has been one.
             table = base.__str__(quiet).rstrip()
             deviance = (
                 f"As a deviance (-2 elpd, lower is better): {-2 * self.elpd:.2f}, "

@@ -15,7 +15,8 @@ from .marginal import Marginal
 from .parallel import in_threads, slices
 from .tables import Table
 
-_BLOCK = 400_000  # values of log-likelihood that a thread holds at once
+_CACHED = 400_000  # values of log-likelihood in one statistic, which makes several passes
+_BLOCK = 2_000_000  # values that a thread evaluates at once
 _SECTION = 40_000_000  # values held where evaluating each block apart would repeat work
 
 
@@ -84,12 +85,14 @@ class Units:
         size = len(next(iter(draws.values())))
 
         def apply(values_of: Callable[[slice], np.ndarray], count: int) -> list[Any]:
-            def block(part: slice) -> Any:
-                values = np.ascontiguousarray(values_of(part).T)
+            def block(part: slice) -> list[Any]:
+                values = values_of(part).T
+                pieces = slices(len(values), _CACHED / size)
                 with np.errstate(all="ignore"):
-                    return statistic(values)
+                    return [statistic(np.ascontiguousarray(values[some])) for some in pieces]
 
-            return in_threads(block, slices(count, _BLOCK / size), "Scoring")
+            parts = slices(count, max(_CACHED, min(_BLOCK, count * size / 2)) / size)
+            return [result for each in in_threads(block, parts, "Scoring") for result in each]
 
         def evaluate(units: np.ndarray) -> np.ndarray:
             if self.integrated:
