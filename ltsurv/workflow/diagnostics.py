@@ -4,14 +4,19 @@ Every fit is checked, and ArviZ's parameter-by-parameter versions would take lon
 These work on all parameters at once, and the tests hold them to ArviZ's results.
 """
 
+from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .parallel import in_threads, slices
 
 GOOD_R_HAT = 1.01
+"""The highest R-hat that passes in a model with one parameter."""
+GOOD_ESS = 100
+"""The lowest effective sample size that passes, for each chain."""
+_BY_CHANCE = 0.001
 
 
 class Diagnostics(NamedTuple):
@@ -22,14 +27,50 @@ class Diagnostics(NamedTuple):
     ess_tail: float
     divergences: int
     chains: int
+    parameters: int = 1
+    worst_r_hat: str = ""
+    """The parameter that has the highest R-hat."""
+    worst_ess: str = ""
+    """The one that has the lowest effective sample size."""
+    modes: int = 1
+    """The modes that the draws cover in their right proportions."""
+    unweighed: str = ""
+    """Where the modes lie, if the draws do not give each its share."""
+
+    @property
+    def highest_r_hat(self) -> float:
+        """The limit that the worst of this many R-hats exceeds as rarely as one exceeds 1.01.
+
+        In chains that have mixed, R-hat less 1 is close to a multiple of a chi-squared variable.
+        """
+        from scipy.special import chdtri
+
+        one, worst = chdtri(2 * self.chains - 1, [_BY_CHANCE, _BY_CHANCE / self.parameters])
+        return round(1 + (GOOD_R_HAT - 1) * float(worst / one), 3)
+
+    @property
+    def ess(self) -> float:
+        """The lower of the two effective sample sizes."""
+        return float(np.minimum(self.ess_bulk, self.ess_tail))
+
+    @property
+    def shortfall(self) -> float:
+        """About how many times longer the chains must be to pass."""
+        return max((self.r_hat - 1) / (self.highest_r_hat - 1), GOOD_ESS * self.chains / self.ess)
 
     def problems(self) -> list[str]:
         """What is wrong, if anything."""
         found = []
-        if not self.r_hat <= GOOD_R_HAT:
-            found.append(f"R-hat is {self.r_hat:.3f}, above {GOOD_R_HAT}")
-        if not (ess := np.minimum(self.ess_bulk, self.ess_tail)) >= 100 * self.chains:
-            found.append(f"the effective sample size is {ess:.0f}, below 100 a chain")
+        if self.unweighed:
+            found.append(f"the draws do not weigh the posterior's modes ({self.unweighed})")
+        if not self.r_hat <= self.highest_r_hat:
+            of = self.worst_r_hat and f" for {self.worst_r_hat}"
+            found.append(f"R-hat is {self.r_hat:.3f}{of}, above {self.highest_r_hat}")
+        if not self.ess >= GOOD_ESS * self.chains:
+            of = self.worst_ess and f" for {self.worst_ess}"
+            found.append(
+                f"the effective sample size is {self.ess:.0f}{of}, below {GOOD_ESS} a chain"
+            )
         if self.divergences:
             found.append(f"{self.divergences} transitions diverged")
         return found
@@ -43,7 +84,7 @@ class Diagnostics(NamedTuple):
         return (
             f"R-hat {self.r_hat:.3f}, bulk ESS {self.ess_bulk:,.0f}, "
             f"tail ESS {self.ess_tail:,.0f}, {self.divergences} divergences"
-        )
+        ) + (f", {self.modes} modes" if self.modes > 1 else "")
 
 
 @cache
@@ -120,12 +161,46 @@ def by_parameter(draws: np.ndarray) -> np.ndarray:
     return np.hstack(in_threads(some, slices(count, 16), "Diagnostics"))
 
 
-def diagnose(variables: list[np.ndarray], diverging: np.ndarray) -> Diagnostics:
-    """Diagnose variables whose draws are laid out like ``diverging``, which is (chain, draw)."""
-    draws = np.concatenate([v.reshape(*diverging.shape, -1) for v in variables], axis=2)
+def element_name(model: Any, name: str, shape: tuple[int, ...], position: int) -> str:
+    """One element of a variable, such as ``beta[age]``, by the model's labels if it has any."""
+    dims = (model and model.named_vars_to_dims.get(name)) or ()
+    labels = []
+    for axis, index in enumerate(np.unravel_index(position, shape) if shape else ()):
+        known = model.coords.get(dims[axis]) if len(dims) == len(shape) else None
+        labels.append(str(index if known is None else known[index]))
+    return f"{name}[{', '.join(labels)}]" if labels else name
+
+
+def diagnose(
+    variables: Mapping[str, np.ndarray] | Sequence[np.ndarray],
+    diverging: np.ndarray,
+    model: Any = None,
+) -> Diagnostics:
+    """Diagnose variables whose draws are laid out like ``diverging``, which is (chain, draw).
+
+    Given a dict, with each variable's chains laid end to end, it names the worst parameters.
+    """
+    arrays = list(variables.values() if isinstance(variables, Mapping) else variables)
+    draws = np.concatenate([v.reshape(*diverging.shape, -1) for v in arrays], axis=2)
     r_hat, bulk, tail = by_parameter(draws)
     # An element that never changes, such as a correlation matrix's diagonal, has no R-hat.
     fixed = (draws == draws[:1, :1]).all(axis=(0, 1))
-    varying = ~fixed if not fixed.all() else fixed
-    worst = (float(r_hat[varying].max()), float(bulk[varying].min()), float(tail[varying].min()))
-    return Diagnostics(*worst, int(diverging.sum()), len(diverging))
+    varying = np.flatnonzero(~fixed if not fixed.all() else fixed)
+
+    def name(position: int) -> str:
+        for key, values in variables.items() if isinstance(variables, Mapping) else ():
+            if position < values[0].size:
+                return element_name(model, key, values.shape[1:], position)
+            position -= values[0].size
+        return ""
+
+    return Diagnostics(
+        float(r_hat[varying].max()),
+        float(bulk[varying].min()),
+        float(tail[varying].min()),
+        int(diverging.sum()),
+        chains=len(diverging),
+        parameters=len(varying),
+        worst_r_hat=name(varying[r_hat[varying].argmax()]),
+        worst_ess=name(varying[np.minimum(bulk, tail)[varying].argmin()]),
+    )

@@ -6,12 +6,11 @@ any proposal. It mixes well when the importance ratios have a light tail, which 
 
 from collections.abc import Sequence
 from math import ceil, lgamma
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from .psis import log_mean_exp, log_sum_exp, pareto_k
-from .target import Target
 
 _HEAVY = 3.0  # degrees of freedom of the part that keeps the ratios bounded
 _GUARD, _PATCH = 0.04, 0.08  # its share of the proposals, and each patch's
@@ -22,6 +21,18 @@ _MOST_SKEW = 0.15  # in SDs; the short side then ends more than six of them from
 _BURN_IN = 20
 _MOST_THINNING = 30
 _SMALL = 3000  # rows below which a fit's fixed costs outweigh the evaluations
+
+
+class Sampled(Protocol):
+    """What this sampler needs of a `Target`."""
+
+    @property
+    def size(self) -> int: ...
+    @property
+    def leading(self) -> int: ...
+    @property
+    def rows(self) -> int: ...
+    def of_sample(self, points: np.ndarray) -> np.ndarray: ...
 
 
 class Chains(NamedTuple):
@@ -106,7 +117,7 @@ class Batch(NamedTuple):
 
     @classmethod
     def draw(
-        cls, target: Target, proposal: Proposal, count: int, rng: np.random.Generator
+        cls, target: Sampled, proposal: Proposal, count: int, rng: np.random.Generator
     ) -> "Batch":
         """Draw and evaluate ``count`` proposals."""
         points = proposal.draw(count, rng)
@@ -215,7 +226,7 @@ def _shrink(estimate: np.ndarray, noise: float) -> np.ndarray:
 
 
 def pilot(
-    target: Target, mode: tuple[np.ndarray, np.ndarray], rng: np.random.Generator
+    target: Sampled, mode: tuple[np.ndarray, np.ndarray], rng: np.random.Generator
 ) -> tuple[Proposal, float]:
     """Improve a proposal at the mode for as long as that pays. Also return its efficiency."""
     root = np.eye(target.size)
@@ -246,7 +257,7 @@ def pilot(
     return batch.proposal, batch.efficiency
 
 
-def thinning_for(target: Target, efficiency: float) -> int:
+def thinning_for(target: Sampled, efficiency: float) -> int:
     """The proposals to make for each kept draw: about the chain's autocorrelation time."""
     time = 2 / max(efficiency, 1e-3) - 1
     if target.rows < _SMALL:
@@ -256,7 +267,12 @@ def thinning_for(target: Target, efficiency: float) -> int:
 
 
 def sample(
-    target: Target, proposal: Proposal, thin: int, chains: int, draws: int, rng: np.random.Generator
+    target: Sampled,
+    proposal: Proposal,
+    thin: int,
+    chains: int,
+    draws: int,
+    rng: np.random.Generator,
 ) -> tuple[Chains, Batch]:
     """Run the chains, keeping every ``thin``-th state."""
     steps = (_BURN_IN + draws) * thin

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-_STEP = 0.1  # in posterior SDs: far above rounding and solver noise, and well within the quadratic
+_STEP = 0.1  # in posterior SDs: far above rounding, and well within the quadratic
+_WIDE_STEP = 0.4  # for a function with noise, such as an ODE solver leaves
 _LENGTHS = np.array([0, 1, 2, 4, 0.5, 0.2, 0.05, 1e-2, 1e-3, 1e-5])
 _CHEAP = 8  # dimensions up to which every step takes the full Hessian
 
@@ -31,18 +32,18 @@ class Mode(NamedTuple):
 
 
 def _derivatives(
-    function: Objective, point: np.ndarray, root: np.ndarray, full: bool
+    function: Objective, point: np.ndarray, root: np.ndarray, full: bool, width: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     problems, size = point.shape
     unit = np.eye(size)
     i, j = np.triu_indices(size if full else 0, 1)
-    stencil = _STEP * np.vstack([np.zeros(size), unit, -unit, unit[i] + unit[j]])
+    stencil = width * np.vstack([np.zeros(size), unit, -unit, unit[i] + unit[j]])
     values = function(point + (root @ stencil.T).transpose(2, 0, 1)).T
     centre, up, down, both = np.split(values, [1, 1 + size, 1 + 2 * size], axis=1)
     curvature = np.zeros((problems, size, size))
     curvature[:, range(size), range(size)] = 2 * centre - up - down
     curvature[:, i, j] = curvature[:, j, i] = up[:, i] + up[:, j] - both - centre
-    return centre[:, 0], (up - down) / (2 * _STEP), curvature / _STEP**2
+    return centre[:, 0], (up - down) / (2 * width), curvature / width**2
 
 
 def maximise(
@@ -52,6 +53,7 @@ def maximise(
     *,
     tolerance: float = 1e-3,
     steps: int = 80,
+    width: float = _STEP,
 ) -> Mode:
     """Climb from ``start`` (problem, dimension) until a step promises less than ``tolerance``."""
     problems, size = start.shape
@@ -64,7 +66,7 @@ def maximise(
         near = bool((remaining < max(3, 10 * tolerance)).any())
         full = size <= _CHEAP or near or (step > 3 and step % 2 == 0)
         with np.errstate(all="ignore"):
-            value, gradient, curvature = _derivatives(function, point, root, full)
+            value, gradient, curvature = _derivatives(function, point, root, full, width)
         usable = np.isfinite(curvature).all(axis=(1, 2)) & (np.abs(curvature).max((1, 2)) < 1e12)
         gradient[~usable], curvature[~usable] = 0, 1e3 * np.eye(size)
         signed, axes = np.linalg.eigh(curvature)
@@ -85,3 +87,17 @@ def maximise(
             stalls = np.where(heights[best] - value > tolerance / 100, 0, stalls + 1)
         point, value = trials[best], heights[best]
     return Mode(point, root, value, interior, remaining)
+
+
+def settle(function: Objective, found: Mode, tolerance: float) -> Mode:
+    """Try wider differences where a search is at the top, but noise upsets its curvature."""
+    noisy = ~found.interior & (found.remaining < tolerance)
+    if not noisy.any():
+        return found
+    again = maximise(
+        function, found.point, found.root, tolerance=tolerance, steps=5, width=_WIDE_STEP
+    )
+    fields = [field.copy() for field in found]
+    for field, new in zip(fields, again, strict=True):
+        field[noisy & again.interior] = new[noisy & again.interior]
+    return Mode(*fields)

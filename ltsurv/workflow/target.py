@@ -9,14 +9,17 @@ import numpy as np
 from .batched import Bound, SingleBound
 from .density import Density, Draws
 from .errors import SamplingError
-from .mode import Mode, maximise
+from .mode import maximise, settle
 from .program import narrowed
+from .reach import reach
+from .search import FEW, Peak, Search, Span
 
 MOST_WHITENED = 100
 """The most parameters for which a mode and its Hessian are worth their cost."""
-_SEARCHES = 6
+_CLIMBS, _FEWER_CLIMBS = 8, 2  # from each kind of start, where they are cheap and where not
+_MANY_ROWS = 20_000
 _PROBES = 16
-_MOST_NOISE = 0.05  # the SD of rounding errors in the log density
+_MOST_NOISE = 0.01  # the SD of rounding errors in the log density
 _COSTLY = 1_000_000  # points times rows
 
 
@@ -30,6 +33,8 @@ class Target:
     ----------
     size, leading : int
         The length of the vector, and of its part that is not latent.
+    rival_modes : str
+        Where the factory found modes of comparable mass, if it did.
     """
 
     def __init__(self, density: Density, *, prior: bool = True) -> None:
@@ -43,6 +48,9 @@ class Target:
         self.density = density
         statement = density.statement
         self.guided = statement is not None and not density.extended
+        recipe = statement and statement.recipe
+        self.rival_modes: str = getattr(recipe, "rival_modes", "")
+        self._multimodal = not self.guided or getattr(recipe, "multimodal", False)
         if statement is not None and self.guided:
             start = density.unconstrain({k: v[None] for k, v in statement.start.items()})
             start = [value[0] for value in start]
@@ -113,8 +121,9 @@ class Target:
     def of_sample(self, points: np.ndarray) -> np.ndarray:
         """The log density of points in random order, in single precision if that is good enough.
 
-        The first points are evaluated both ways, to see. Rounding errors have no trend across the
-        posterior, so they cost a sampler a few acceptances and move no estimate.
+        The first points are evaluated both ways, to see. Errors with an SD of e move no mean by
+        more than e posterior SDs, and that only if they are all trend. So e is held under the Monte
+        Carlo error of this many points.
         """
         if len(points) * self.rows < _COSTLY or len(points) < 8 * _PROBES:
             return self(points)
@@ -122,7 +131,7 @@ class Target:
         self._single[0].dither(self._split(probes))
         with np.errstate(invalid="ignore"):
             error = self(probes) - self._total(*self._single, probes)
-            if not error.std() < _MOST_NOISE:
+            if not error.std() < min(_MOST_NOISE, len(points) ** -0.5):
                 return self(points)
         total = self._total(*self._single, points) + error.mean()
         if (overflowed := np.isinf(total)).any():
@@ -151,41 +160,52 @@ class Target:
                 "priors allow the data; model.debug() names the variable at fault."
             )
 
-    @cached_property
-    def mode(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """The mode, and a root of the leading parameters' covariance there, if both are sound.
+    def span(self, axes: Sequence[int]) -> Span:
+        """How far the prior and the data reach along some axes."""
+        return reach(self.density, self._split, self.start, axes)
 
-        Latent effects stay at zero, which gives the Laplace approximation to their integral. A
-        model that the user wrote is searched from several points: chains that all began in one of
-        several modes would agree with each other, and be wrong.
-        """
+    @cached_property
+    def _search(self) -> tuple[list[Peak], bool]:
+        """The modes, and whether they are all sound and nothing else is higher."""
         if self.leading > MOST_WHITENED:
-            return None
+            return [], False
         if not self.leading:
-            return self.start, np.empty((0, 0))
-        latent = self.start[self.leading :]
+            return [Peak(self.start, np.empty((0, 0)), 0.0, True)], True
+        start, latent = np.split(self.start, [self.leading])
 
         def height(points: np.ndarray) -> np.ndarray:
             rest = np.broadcast_to(latent, (*points.shape[:-1], len(latent)))
             return self(np.concatenate([points, rest], axis=-1))
 
-        starts = self.start[None, : self.leading]
-        if not self.guided:
-            jitter = np.random.default_rng(0).uniform(-2, 2, (_SEARCHES // 2, self.leading))
-            starts = np.vstack([starts, starts + jitter, starts - jitter])
         # A typical draw lies leading / 2 below the peak, so this is well inside the bulk.
-        close = max(0.2, self.leading / 16)
-        found = maximise(height, starts, np.diag(self.steps[: self.leading]), tolerance=close)
-        best = int(np.argmax(np.nan_to_num(found.value, nan=-np.inf)))
-        if not found.interior[best] or _has_rival(found, best):
-            return None
-        return np.r_[found.point[best], latent], found.root[best]
+        close, steps = max(0.2, self.leading / 16), self.steps[: self.leading]
+        if self._multimodal or (self.rival_modes and self.size == self.leading):
+            *ends, marks = self.span(range(self.leading))
+            low, centre, high = (end[: self.leading] for end in ends)
+            cheap = self.leading <= FEW and self.rows < _MANY_ROWS
+            climbs = _CLIMBS if cheap else _FEWER_CLIMBS
+            search = Search(height, Span(low, centre, high, marks), steps, close, climbs)
+            peaks = search.run(start)
+            sound = bool(peaks) and all(p.interior for p in [*peaks, search.ends[0]])
+        else:
+            found = maximise(height, start[None], np.diag(steps), tolerance=close)
+            found = settle(height, found, close)
+            sound = bool(found.interior[0])
+            peaks = [Peak(found.point[0], found.root[0], found.value[0], True)] if sound else []
+        return [peak._replace(point=np.r_[peak.point, latent]) for peak in peaks], sound
 
+    @property
+    def modes(self) -> list[Peak]:
+        """The modes that hold a share of the mass, largest first. The search may find none.
 
-def _has_rival(found: Mode, best: int) -> bool:
-    """Whether another search ended at a different mode that holds a share of the mass."""
-    mass = found.value + np.linalg.slogdet(found.root)[1]
-    distance = np.linalg.norm(
-        np.linalg.solve(found.root[best], (found.point - found.point[best]).T), axis=0
-    )
-    return bool((found.interior & (distance > 1) & (mass > mass[best] - 10)).any())
+        Latent effects stay at zero, which gives the Laplace approximation to their integral. A
+        model that may have several modes is searched across its prior and its data: chains that
+        all began in one of them would agree with each other, and be wrong.
+        """
+        return self._search[0]
+
+    @property
+    def mode(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """The main mode, and a root of the leading parameters' covariance there, if sound."""
+        peaks, sound = self._search
+        return (peaks[0].point, peaks[0].root) if sound else None

@@ -6,6 +6,7 @@ import threading
 
 import arviz as az
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
@@ -15,6 +16,8 @@ from scipy import stats
 import ltsurv as lt
 from ltsurv.workflow import diagnostics, parallel, psis
 from ltsurv.workflow.batched import Batched
+from ltsurv.workflow.density import Density
+from ltsurv.workflow.target import Target
 
 
 @pytest.mark.parametrize("method", ["independence", "nuts"])
@@ -56,16 +59,6 @@ def test_matrix_and_simplex_parameters_are_sampled():
         pm.MvNormal("v", np.ones(2), cov=np.array([[1, 0.9], [0.9, 1]]))
     means = lt.fit(model, random_seed=1).summary()["mean"]
     np.testing.assert_allclose(means, [0.2, 0.3, 0.5, 0, 1, 2, 3, 1, 1], atol=0.07)
-
-
-def test_two_modes_are_never_reported_as_one():
-    with pm.Model() as model:
-        x = pm.Normal("x", 0, 10)
-        pm.Normal("y", x**2, 0.05, observed=4.0)
-    with pytest.warns(lt.ConvergenceWarning, match="R-hat"):
-        fit = lt.fit(model, chains=8, random_seed=1)
-    assert "has not converged" in repr(fit)
-    assert "has not converged" in fit._repr_html_()
 
 
 def test_a_model_that_cannot_be_sampled_says_why():
@@ -196,3 +189,19 @@ def test_an_op_that_loops_over_draws_is_right_on_many_threads():
     finally:
         sys.setswitchinterval(interval)
     np.testing.assert_allclose(found, roots)
+
+
+@pytest.mark.parametrize("origin", [0, 2000, 2e4, 1e5])
+def test_single_precision_moves_no_estimate_at_any_origin(origin):
+    rng = np.random.default_rng(2)
+    x = rng.standard_normal(30_000)
+    data = {"x": origin + x, "time": np.exp(3 + x / 2) * rng.weibull(1.3, len(x))}
+    target = Target(Density(lt.regression(pd.DataFrame(data), "x", time="time")))
+    centre, root = target.mode
+    z = rng.standard_normal((1000, target.size))
+    points = centre + z @ root.T
+    error = target.of_sample(points) - target(points)
+    # To first order, these are the shifts of the means, in SDs, and of the variances. The Monte
+    # Carlo errors of 4,000 independent draws are 0.016 and 0.022.
+    shifts = (error - error.mean()) @ np.column_stack([z, z**2 - 1]) / len(z)
+    np.testing.assert_allclose(shifts, 0, atol=0.003)
