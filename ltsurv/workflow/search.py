@@ -49,8 +49,9 @@ class Span(NamedTuple):
     marks: np.ndarray = np.empty(0)
 
     def scatter(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Points spread like the prior, in half of which some coordinates come from the data."""
+        """Points spread like the prior or evenly, with some coordinates taken from the data."""
         z = np.clip(rng.standard_normal((count, len(self.centre))) / 3.5, -1, 1)
+        z[::3] = rng.uniform(-1, 1, z[::3].shape)
         points = self.centre + z * np.where(z < 0, self.centre - self.low, self.high - self.centre)
         if len(self.marks):
             marked = rng.random(z.shape) < np.where(np.arange(count) % 2, 0.6, 0)[:, None]
@@ -158,9 +159,16 @@ class Search:
         return points[np.argsort(-self._height(points) - bonus)[: self._climbs]]
 
     def _scattered(self) -> np.ndarray:
-        points = self._span.scatter(_CANDIDATES * min(len(self._root), FEW), self._rng)
-        # The highest points may all lie on one broad hill.
-        return np.vstack([self._best(points), points[: self._climbs // 2]])
+        count = _CANDIDATES * max(min(len(self._root), FEW), self._climbs)
+        points = self._span.scatter(count, self._rng)
+        heights = self._height(points)
+        points = points[np.argsort(-heights)[: np.isfinite(heights).sum()]]
+        # The highest points may all lie on one broad hill. One that is far from any higher point
+        # is likely to be on another.
+        unit = points / (self._span.high - self._span.low)
+        gaps = [((unit[:i] - unit[i]) ** 2).sum(axis=1).min() for i in range(1, len(unit))]
+        lonely = 1 + np.argsort(-np.array(gaps))[: self._climbs]
+        return points[np.union1d(np.arange(len(points))[: self._climbs], lonely)]
 
     def _on_lines(self, point: np.ndarray) -> np.ndarray:
         # A poor mode can switch a coordinate off, as an amplitude of zero does a frequency.
