@@ -37,11 +37,52 @@ def test_imports_run_one_way(folder, allowed):
     assert [(file, name) for file, name in own if not name.startswith(allowed)] == []
 
 
-def test_private_names_are_imported_in_one_place():
-    every = [*imports("ltsurv"), *imports("hierarchical")]
-    assert {file for file, name in every if "._" in name and "__" not in name} == {
-        "ltsurv/workflow/laws.py"
+def private_attributes(folder):
+    """Each private attribute that a file uses and does not itself define."""
+    for path in (ROOT / folder).rglob("*.py"):
+        defined, used = {"_replace", "_asdict", "_fields"}, set()
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            match node:
+                case ast.Attribute(value=ast.Name(id="self" | "cls"), attr=name):
+                    defined.add(name)
+                case ast.FunctionDef(name=name) | ast.Name(id=name, ctx=ast.Store()):
+                    defined.add(name)
+                case ast.Attribute(attr=name) | ast.keyword(arg=str(name)):
+                    used.add(name)
+                case ast.Call(
+                    func=ast.Name(id="getattr" | "hasattr" | "setattr"),
+                    args=[_, ast.Constant(value=str(name)), *_],
+                ):
+                    used.add(name)
+        private = (name for name in used - defined if name[0] == "_" and name[1:2] != "_")
+        yield from ((path.relative_to(ROOT).as_posix(), name) for name in private)
+
+
+def test_private_names_are_used_only_where_they_are_listed():
+    found = [*private_attributes("ltsurv"), *private_attributes("hierarchical")]
+    for file, name in [*imports("ltsurv"), *imports("hierarchical")]:
+        found += [(file, part) for part in name.split(".") if part[0] == "_" and part[1] != "_"]
+    assert {(name, Path(file).name) for file, name in found} == {
+        *((name, "laws.py") for name in ("_logccdf", "_icdf")),
+        *((name, "callback.py") for name in ("_n_dim", "_shapes", "_coords")),
+        *(
+            (name, "interpreter.py")
+            for name in ("_resolve_dtypes_and_context", "_get_strided_loop")
+        ),
+        ("_client", "parallel.py"),
+        ("_getframe", "system.py"),
     }
+
+
+@pytest.mark.parametrize(
+    ("internals", "home"),
+    [("pytensor.link.", "numba_backend.py"), ("nutpie.", "callback.py")],
+)
+def test_each_packages_internals_are_imported_in_one_module(internals, home):
+    every = [*imports("ltsurv"), *imports("hierarchical")]
+    users = {Path(file).name for file, name in every if name.startswith(internals)}
+    # The solver's own functions are kept in PyTensor's cache too.
+    assert users - {"linking.py"} == {home}
 
 
 def test_importing_the_packages_loads_nothing_heavy_beyond_pymc():
@@ -62,14 +103,12 @@ def test_importing_the_packages_loads_nothing_heavy_beyond_pymc():
     }
 
 
-def test_nuts_loads_no_plotting_and_leaves_nutpie_and_arviz_whole():
+def test_nuts_puts_no_stand_in_among_the_modules():
     code = (
         "import sys, pymc as pm, ltsurv as lt\n"
         "with pm.Model() as m: pm.Normal('x', 3, 0.01)\n"
         "lt.fit(m, method='nuts', draws=100)\n"
-        "assert not {'arviz', 'matplotlib'} & set(sys.modules)\n"
-        "convert = sys.modules['nutpie.sample'].arviz.from_dict\n"
         "import arviz\n"
-        "print(convert is arviz.from_dict)"
+        "print(sys.modules['nutpie.sample'].arviz is arviz)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "True"

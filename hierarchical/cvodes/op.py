@@ -7,10 +7,10 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.gradient import disconnected_type, grad_not_implemented
 from pytensor.graph import Apply, FunctionGraph, Op, Variable, node_rewriter
-from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
 from pytensor.tensor import TensorLike, TensorVariable
 from pytensor.tensor.rewriting.basic import register_specialize
 
+from ltsurv.workflow.numba_backend import numba_njit, register_funcify_and_cache_key
 from ltsurv.workflow.nuts.tape import Cells, Tape, Value, shape_of
 
 from . import library, linking
@@ -143,16 +143,20 @@ class Solve(Op):
         linking.batch_loop()(address, arrays, self.sizes, out)
         return out.reshape(n_draws, n_points, *self.point_shape)
 
+    def beside_gradient(self, *inputs: Variable) -> Variable | None:
+        """The values from the solve with sensitivities, which is then the only one."""
+        if self.sensitivities:
+            return None
+        return pt.as_tensor(self.with_sensitivities()(*inputs))[:, 0]
+
     def taped(self, tape: Tape, *inputs: Value) -> Cells:
-        """Record a solve. The values come from the one with sensitivities, which then runs once."""
+        """Record a solve."""
         initial, parameters, constants, group, time, t0, atol = inputs
-        op = self.with_sensitivities()
-        header = [op.link().address, shape_of(initial)[0], len(time), np.size(constants)]
+        header = [self.link().address, shape_of(initial)[0], len(time), np.size(constants)]
         known = np.r_[time, np.ravel(constants), t0, atol]
         context = np.r_[header, group].astype(np.int64)
-        size = (len(time), *op.point_shape)
-        out = tape.call(linking.tape_loop().address, context, [initial, parameters, known], size)
-        return out if self.sensitivities else Cells(out.addresses[:, 0])
+        size = (len(time), *self.point_shape)
+        return tape.call(linking.tape_loop().address, context, [initial, parameters, known], size)
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return [[name not in ("group", "atol")] for name in _INPUTS]

@@ -15,14 +15,17 @@ import numba
 import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
-from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
 from pytensor.tensor.elemwise import Elemwise
+
+from ..workflow.imports import numba_can_cache
+from ..workflow.numba_backend import register_funcify_and_cache_key
 
 _TINY_STEP = 1e-30
 _MOST_TERMS = 20_000
+_compiled = numba.njit(cache=numba_can_cache(), error_model="numpy")
 
 
-@numba.njit(cache=True, error_model="numpy")
+@_compiled
 def _factor(a: Any, x: Any) -> Any:
     """P / front for x < a + 1 (Abramowitz and Stegun 6.5.29), and else Q / front (6.5.31)."""
     if x.real < a.real + 1:
@@ -48,17 +51,17 @@ def _factor(a: Any, x: Any) -> Any:
     return total
 
 
-@numba.njit(cache=True, error_model="numpy")
+@_compiled
 def _value(a: float, x: float) -> float:
     return _factor(a, x)
 
 
-@numba.njit(cache=True, error_model="numpy")
+@_compiled
 def _by_shape(a: float, x: float) -> float:
     return _factor(complex(a, _TINY_STEP), complex(x, 0)).imag / _TINY_STEP
 
 
-@numba.njit(cache=True, error_model="numpy")
+@_compiled
 def _by_argument(a: float, x: float) -> float:
     return _factor(complex(a, 0), complex(x, _TINY_STEP)).imag / _TINY_STEP
 
@@ -68,7 +71,7 @@ _KERNELS = {"value": _value, "shape": _by_shape, "argument": _by_argument}
 
 @cache
 def _ufunc(part: str) -> Any:
-    return numba.vectorize(["f8(f8, f8)"], cache=True)(_KERNELS[part].py_func).ufunc
+    return numba.vectorize(["f8(f8, f8)"], cache=numba_can_cache())(_KERNELS[part].py_func).ufunc
 
 
 class GammaFactor(ps.BinaryScalarOp):
@@ -85,11 +88,15 @@ class GammaFactor(ps.BinaryScalarOp):
 
     @property
     def on_arrays(self) -> Any:
-        """The ufunc, for `Program`."""
+        """The ufunc, for `ops`."""
         return _ufunc(self.part)
 
     def impl(self, a: float, x: float) -> float:
-        return _KERNELS[self.part](float(a), float(x))
+        """The same sums in Python, so that PyTensor's own evaluation compiles nothing."""
+        if self.part == "value":
+            return _factor.py_func(np.float64(a), np.float64(x))
+        steps = 1j * _TINY_STEP * np.array([self.part == "shape", self.part == "argument"])
+        return _factor.py_func(a + steps[0], x + steps[1]).imag / _TINY_STEP
 
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
         if self.part != "value":

@@ -1,12 +1,9 @@
-"""Shorten the wait for large packages that are imported on first use."""
+"""Import large packages on first use: quickly, and with a clear error if they cannot load."""
 
 import gc
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
-from types import ModuleType
-from typing import Any
+from functools import cache
 
 
 @contextmanager
@@ -21,27 +18,26 @@ def without_collection() -> Iterator[None]:
             gc.enable()
 
 
-class _Deferred(ModuleType):
-    """Stands for a module, and imports it when one of its names is first used."""
-
-    def withdraw(self) -> None:
-        if sys.modules.get(self.__name__) is self:
-            del sys.modules[self.__name__]
-
-    def __getattr__(self, name: str) -> Any:
-        self.withdraw()
-        return getattr(import_module(self.__name__), name)
-
-
 @contextmanager
-def deferring(name: str) -> Iterator[None]:
-    """Within this, ``import name`` loads nothing until the module is used.
-
-    ``importlib.util.LazyLoader`` does not serve: an import statement makes it load at once.
-    """
-    deferred = _Deferred(name)
-    sys.modules.setdefault(name, deferred)
+def needing_cache() -> Iterator[None]:
+    """Name the remedy if PyTensor cannot make the folder for its compiled code."""
     try:
         yield
-    finally:
-        deferred.withdraw()
+    except OSError as error:
+        raise PermissionError(
+            f"This model needs compiled code, and PyTensor cannot write to its cache ({error}). "
+            "Before starting Python, set PYTENSOR_FLAGS=base_compiledir=FOLDER to a folder that "
+            "you can write to."
+        ) from error
+
+
+@cache
+def numba_can_cache() -> bool:
+    """Whether Numba has somewhere to keep our own functions. If not, each process compiles them."""
+    import numba
+
+    try:
+        numba.njit(cache=True)(lambda: None)
+    except RuntimeError:
+        return False
+    return True

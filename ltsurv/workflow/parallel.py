@@ -1,10 +1,11 @@
 """Threads for array work, executors for refits, and a progress bar for whatever runs long."""
 
 import os
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
 from typing import Any
@@ -15,6 +16,8 @@ from threadpoolctl import ThreadpoolController
 from .errors import ReliabilityWarning, warn
 
 _PATIENCE = 2.0  # seconds of work before a progress bar appears
+_WORKER_PATIENCE = 30.0  # seconds for which a cluster may have no worker, as while one restarts
+_limiting = threading.Lock()
 _cores: ContextVar[int | None] = ContextVar("cores", default=None)
 _bars: ContextVar[bool] = ContextVar("bars", default=True)
 
@@ -41,9 +44,21 @@ def _pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def one_blas_thread() -> Any:
-    """A context in which BLAS starts no threads of its own to compete with ours."""
-    return _pools().limit(limits=1, user_api="blas")
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """A context in which BLAS starts no threads of its own to compete with ours.
+
+    The limit is the whole process's, so one caller at a time sets it and puts it back. A second
+    would take the first one's limit for the user's setting, and restore that.
+    """
+    if not _limiting.acquire(blocking=False):
+        yield
+        return
+    try:
+        with _pools().limit(limits=1, user_api="blas"):
+            yield
+    finally:
+        _limiting.release()
 
 
 @contextmanager
@@ -103,6 +118,26 @@ def _run_pickled(function: bytes, item: bytes) -> Any:
         return cloudpickle.loads(function)(cloudpickle.loads(item))
 
 
+class _NoWorkers(RuntimeError):
+    """A Dask cluster has been without workers for too long."""
+
+
+def _result(future: Any, executor: Any) -> Any:
+    """Wait for a task. Dask would wait for ever for a worker to join an empty cluster."""
+    client = getattr(executor, "_client", executor)
+    if not hasattr(client, "nthreads"):
+        return future.result()
+    last_seen = time.monotonic()
+    while not future.done():
+        if client.nthreads():
+            last_seen = time.monotonic()
+        elif time.monotonic() - last_seen > _WORKER_PATIENCE:
+            raise _NoWorkers(f"the cluster had no worker for {_WORKER_PATIENCE:g} seconds")
+        with suppress(TimeoutError):
+            return future.result(timeout=0.5)
+    return future.result()
+
+
 def on_executor[T, R](
     function: Callable[[T], R], items: Sequence[T], executor: Any, label: str
 ) -> list[R]:
@@ -123,17 +158,18 @@ def on_executor[T, R](
     try:
         with progress(label, len(items)) as report:
             for position, item in enumerate(items):
-                if position < len(futures):
+                if position < len(futures) and not isinstance(lost, _NoWorkers):
                     try:
-                        results.append(futures[position].result())
+                        results.append(_result(futures[position], executor))
                     except (Exception, CancelledError) as error:
                         lost = error
                 if len(results) == position:
                     results.append(function(item))
                 report(position + 1)
     finally:
-        for future in futures[len(results) :]:
-            future.cancel()
+        for future in futures:
+            if not future.done():
+                future.cancel()
     if lost is not None:
         warn(f"The executor lost work ({lost!r}), which ran in this process.", ReliabilityWarning)
     return results

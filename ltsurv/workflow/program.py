@@ -5,42 +5,49 @@ On blocks of tens of thousands of values NumPy's SIMD ufuncs outrun Numba's scal
 over each element of Ops that have no ufunc.
 """
 
-import math
-import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from contextlib import suppress
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
-import pytensor
-import pytensor.scalar as ps
+import pytensor.tensor as pt
 from pytensor.compile import SharedVariable
 from pytensor.graph import Apply, Constant, Variable
-from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Dot
-from pytensor.tensor.random.op import RNGConsumerOp
-from pytensor.tensor.utils import import_func_from_string
+
+from . import graphs, ops, plain, proof
 
 
-def _softplus(x: np.ndarray) -> np.ndarray:
-    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+def narrowed(value: Any) -> Any:
+    """A double-precision array in single precision. Anything else is unchanged."""
+    with np.errstate(over="ignore"):
+        return value.astype(np.float32) if getattr(value, "dtype", None) == np.float64 else value
 
 
-def _log1mexp(x: np.ndarray) -> np.ndarray:
-    return np.where(x < -math.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
-
-
-def _switch(condition: np.ndarray, yes: np.ndarray, no: np.ndarray) -> np.ndarray:
-    # Most switches guard a range that nothing leaves.
-    count = np.count_nonzero(condition)
-    if 0 < count < condition.size:
-        return np.where(condition, yes, no)
-    taken, shape = yes if count else no, np.broadcast(condition, yes, no).shape
-    return taken if taken.shape == shape else np.broadcast_to(taken, shape)
+def _elementwise(node: Apply, single: bool) -> Callable[..., Any] | None:
+    dtypes, dtype = [variable.type.dtype for variable in node.inputs], node.outputs[0].type.dtype
+    if node.nout > 1 or not ops.DTYPES.issuperset([*dtypes, dtype]):
+        return None
+    wanted = "float32" if single and dtype == "float64" else dtype
+    if select := ops.SELECTIONS.get(type(node.op.scalar_op)):
+        return lambda *values: np.asarray(select(*values), wanted)
+    if (ufunc := ops.ufunc_of(node.op, node.inputs)) is None:
+        return None
+    function: Any = ufunc
+    if dtype != "bool" and set(dtypes) != {dtype}:
+        function = partial(ufunc, dtype=wanted)
+    if node.nin > ufunc.nin:
+        function = partial(lambda pair, *terms: reduce(pair, terms), function)
+    try:  # NumPy may lack a loop for these dtypes, or promote them in another way.
+        found = function(*(np.empty(0, each) for each in dtypes)).dtype
+        return function if found in (dtype, wanted) else None
+    except TypeError:
+        return None
 
 
 def _matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -50,85 +57,25 @@ def _matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return a @ b
 
 
-_SCALAR: dict[type, Callable[..., Any]] = {
-    ps.Softplus: _softplus,
-    ps.Log1mexp: _log1mexp,
-    ps.Sigmoid: lambda x: 1 / (1 + np.exp(-x)),
-    ps.Switch: _switch,
-    ps.Clip: np.clip,
-    ps.Second: lambda a, b: np.broadcast_arrays(a, b)[1],
-    ps.Identity: np.asarray,
-    ps.Cast: np.asarray,
-    ps.Reciprocal: lambda x: 1.0 / x,
-    ps.Add: np.add,
-    ps.Mul: np.multiply,
-}
+def _each_in_batch(node: Apply) -> Callable[..., list[np.ndarray]]:
+    """A Blockwise as a loop that refuses results of unequal shapes. PyTensor broadcasts them."""
+    depth = node.op.batch_ndim(node)
+    inputs = [pt.tensor(dtype=v.type.dtype, shape=v.type.shape[depth:]) for v in node.inputs]
+    core = Steps(inputs, node.op.core_op.make_node(*inputs).outputs)
 
+    def run(*values: np.ndarray) -> list[np.ndarray]:
+        batch = np.broadcast_shapes(*(value.shape[:depth] for value in values))
+        wide = [np.broadcast_to(value, batch + value.shape[depth:]) for value in values]
+        results = [core(*(value[*index, ...] for value in wide)) for index in np.ndindex(batch)]
+        stacks = map(np.stack, zip(*results, strict=True))
+        return [stack.reshape(batch + stack.shape[1:]) for stack in stacks]
 
-def narrowed(value: Any) -> Any:
-    """A double-precision array in single precision. Anything else is unchanged."""
-    with np.errstate(over="ignore"):
-        return value.astype(np.float32) if getattr(value, "dtype", None) == np.float64 else value
-
-
-def array_function(scalar: Any) -> Callable[..., Any] | None:
-    """The function on arrays that does what a scalar Op does, if there is one."""
-    function = _SCALAR.get(type(scalar)) or getattr(scalar, "on_arrays", None)
-    if function is None and getattr(scalar, "nfunc_spec", None):
-        return import_func_from_string(scalar.nfunc_spec[0])
-    return function
-
-
-def _elementwise(node: Apply, single: bool) -> Callable[..., Any] | None:
-    scalar, dtype = node.op.scalar_op, node.outputs[0].type.dtype
-    function = array_function(scalar)
-    if function is None or len(node.outputs) > 1:
-        return None
-    if isinstance(scalar, ps.Add | ps.Mul) and len(node.inputs) != 2:
-        function = partial(lambda pair, *terms: reduce(pair, terms), function)
-    kinds = {variable.type.dtype for variable in node.inputs}
-    if dtype == "bool" or kinds == {dtype}:
-        return function
-    dtype = "float32" if single and dtype == "float64" else dtype
-    if isinstance(function, np.ufunc) and dtype.startswith("float"):
-        return partial(function, dtype=dtype)
-    return lambda *values: np.asarray(function(*values), dtype=dtype)
-
-
-def _any_op(node: Apply) -> Callable[..., Any]:
-    """Run an Op by its own implementation. The lock guards state, such as a Blockwise's cells."""
-    op, lock = node.op, threading.Lock()
-    if isinstance(getattr(op, "core_op", getattr(op, "scalar_op", op)), HasInnerGraph):
-        free = [variable.type() for variable in node.inputs]
-        inputs = [
-            v if isinstance(v, Constant) else f for v, f in zip(node.inputs, free, strict=True)
-        ]
-        outputs = node.clone_with_new_inputs(inputs).outputs
-        compiled = pytensor.function(free, outputs, on_unused_input="ignore")
-
-        def run(values: Sequence[Any]) -> list[Any]:
-            with lock:
-                return compiled(*values)
-    else:
-        op.prepare_node(node, None, None, "py")
-
-        def run(values: Sequence[Any]) -> list[Any]:
-            storage: list[list[Any]] = [[None] for _ in node.outputs]
-            with lock:
-                op.perform(node, list(values), storage)
-            return [cell[0] for cell in storage]
-
-    return (lambda *values: run(values)[0]) if len(node.outputs) == 1 else lambda *v: run(v)
+    return run
 
 
 def implementation(node: Apply, single: bool = False) -> Callable[..., Any]:
     """A function from the values of a node's inputs to its output, or to a list of several."""
-    op = node.op
-    if isinstance(op, RNGConsumerOp):
-        raise ValueError(
-            f"The model draws from {op} outside its variables, as a Deterministic of a .dist() "
-            "does. Make that a variable of the model."
-        )
+    op, core = node.op, getattr(node.op, "core_op", None)
     if isinstance(op, Elemwise) and (function := _elementwise(node, single)):
         return function
     if isinstance(op, DimShuffle):
@@ -136,23 +83,42 @@ def implementation(node: Apply, single: bool = False) -> Callable[..., Any]:
         kept = [None if axis == "x" else slice(None) for axis in op.new_order]
         index: Any = (*kept, *[0] * len(op.drop), ...)
         return lambda x: np.asarray(x).transpose(order)[index]
-    if isinstance(op, Blockwise) and isinstance(op.core_op, Dot):
+    if isinstance(core, Dot):
         return _matmul
-    if isinstance(op, Blockwise) and hasattr(op.core_op, "batched"):
-        return op.core_op.batched
-    return _any_op(node)
+    if core and hasattr(core, "batched"):
+        return core.batched
+    looped = isinstance(op, Blockwise) and (
+        plain.has_inner_graph(op) or not hasattr(core, "gufunc_signature")
+    )
+    run = _each_in_batch(node) if looped else plain.perform(node, compiled=True)
+    return run if node.nout > 1 else lambda *values: run(*values)[0]
 
 
 def _ufunc_of(function: Callable[..., Any]) -> bool:
     return isinstance(getattr(function, "func", function), np.ufunc)
 
 
-class Program:
+class Scratch:
+    """Memory that one thread uses again for each block. Fresh memory costs a page fault."""
+
+    def __init__(self) -> None:
+        self._buffers: dict[int, np.ndarray] = {}
+
+    def array(self, number: int, dtype: np.dtype, like: Sequence[Any]) -> np.ndarray:
+        """One of the buffers, in the shape to which some arrays broadcast."""
+        shape = np.broadcast(*like)
+        size = shape.size * dtype.itemsize
+        if number not in self._buffers or len(self._buffers[number]) < size:
+            self._buffers[number] = np.empty(size + size // 8, np.uint8)  # Blocks vary a little.
+        return np.ndarray(shape.shape, dtype, self._buffers[number])
+
+
+class Steps:
     """A graph as a list of NumPy calls. It holds no state, so threads can share it.
 
-    An Op can offer a fast path: a scalar Op as ``on_arrays``, and any other as ``batched``, which
-    takes inputs that have one more leading axis. A ``single`` program takes `narrowed` inputs, and
-    stays in single precision wherever its Ops allow.
+    An Op that is not elementwise can offer a fast path as ``batched``, which takes inputs that
+    have one more leading axis. ``single`` steps take `narrowed` inputs, and stay in single
+    precision wherever their Ops allow.
     """
 
     def __init__(
@@ -176,41 +142,48 @@ class Program:
             return slots[variable]
 
         uses = Counter([*outputs, *(v for node in nodes for v in node.inputs)])
-        writable: set[Variable] = set()
-        self._steps = []
+        # A ufunc's result holds a numbered buffer, which is free again once the result is spent.
+        writable: dict[Variable, int] = {}
+        free: list[int] = []
+        self._steps: list[tuple[Any, ...]] = []
         for node in nodes:
-            function = implementation(node, single)
+            function, kind = implementation(node, single), node.outputs[0].type
             uses.subtract(node.inputs)
             spent = [v for v in dict.fromkeys(node.inputs) if not uses[v]]
-            reuse = None
-            if _ufunc_of(function) and node.outputs[0].type.ndim:
-                kind = node.outputs[0].type
-                alike = (
-                    v
-                    for v in spent
-                    if v in writable
-                    and (v.type.dtype, v.type.broadcastable) == (kind.dtype, kind.broadcastable)
-                )
-                reuse = next(map(slot, alike), None)
-                writable.add(node.outputs[0])
+            reuse = buffer = None
+            if _ufunc_of(function) and kind.ndim:
+                done = [v for v in spent if v in writable]
+                form = (kind.dtype, kind.broadcastable)
+                alike = [v for v in done if (v.type.dtype, v.type.broadcastable) == form]
+                if alike:
+                    reuse, number = slot(alike[0]), writable.pop(alike[0])
+                else:
+                    number = free.pop() if free else len(self._steps)
+                    dtype = "float32" if single and kind.dtype == "float64" else kind.dtype
+                    buffer = number, np.dtype(dtype)
+                free += [writable.pop(v) for v in done if v in writable]
+                writable[node.outputs[0]] = number
             else:
                 # Anything but a ufunc may return a view of its input.
-                writable.difference_update(node.inputs)
+                for variable in node.inputs:
+                    writable.pop(variable, None)
             reads, writes = list(map(slot, node.inputs)), list(map(slot, node.outputs))
-            self._steps.append((function, reads, writes, reuse, list(map(slot, spent))))
+            self._steps.append((function, reads, writes, reuse, buffer, list(map(slot, spent))))
         self._outputs = list(map(slot, outputs))
 
-    def __call__(self, *inputs: Any) -> list[np.ndarray]:
-        """The outputs' values. They may be views of the inputs."""
+    def __call__(self, *inputs: Any, scratch: Scratch | None = None) -> list[np.ndarray]:
+        """The outputs' values. They may be views of the inputs, or of the ``scratch``."""
         values = [*inputs, *self._initial[self._arity :]]
         for slot, variable in self._shared:
             values[slot] = variable.get_value(borrow=True)
         with np.errstate(all="ignore"):
             np.setbufsize(512)  # With a buffer longer than a row, NumPy copies broadcast operands.
-            for function, reads, writes, reuse, spent in self._steps:
+            for function, reads, writes, reuse, buffer, spent in self._steps:
                 arguments = [values[slot] for slot in reads]
                 if reuse is not None:
                     values[writes[0]] = function(*arguments, out=values[reuse])
+                elif scratch and buffer:
+                    values[writes[0]] = function(*arguments, out=scratch.array(*buffer, arguments))
                 elif len(writes) == 1:
                     values[writes[0]] = function(*arguments)
                 else:
@@ -219,3 +192,35 @@ class Program:
                 for slot in spent:
                     values[slot] = None
         return [values[slot] for slot in self._outputs]
+
+
+class Program:
+    """A graph as a function of arrays: its `Steps` once they prove right, and else PyTensor's."""
+
+    def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
+        self._inputs = [variable.type() for variable in inputs]
+        self._outputs = graphs.detach(outputs, dict(zip(inputs, self._inputs, strict=True)))
+        self._steps = Steps(self._inputs, graphs.rebuild(self._outputs, {}, ops.spell_out))
+        key = graphs.structure(self._outputs, self._inputs)[0]
+        self._proof = graphs.cached((key, Program), partial(proof.Proof, "The NumPy evaluator"))
+
+    @cached_property
+    def _plain(self) -> plain.Plain:
+        return plain.Plain(self._inputs, self._outputs)
+
+    def __call__(self, *inputs: Any) -> list[np.ndarray]:
+        """The outputs' values. They may be views of the inputs."""
+        try:
+            found = self._steps(*inputs)
+        except proof.FAILURES:
+            return self._plain(*inputs)
+
+        def trial() -> tuple[proof.Pairs, float]:
+            pairs = list(zip(found, self._plain(*inputs), strict=True))
+            rng = np.random.default_rng(0)
+            near = [proof.nearby(value, rng) for value in inputs]
+            with suppress(*proof.FAILURES):  # It may lie where an Op refuses to go.
+                pairs += zip(self._steps(*near), self._plain(*near), strict=True)
+            return pairs, proof.tolerance_of(self._outputs)
+
+        return found if self._proof.holds(trial) else self._plain(*inputs)

@@ -1,6 +1,10 @@
 """Both ways of computing NUTS's gradient, against PyMC's own density."""
 
 import ctypes
+import os
+import subprocess
+import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pymc as pm
@@ -10,8 +14,12 @@ from numba.core import event
 
 import hierarchical as hi
 import ltsurv as lt
+from ltsurv.workflow import graphs
 from ltsurv.workflow.density import Density
-from ltsurv.workflow.nuts import compiled, recording, tape
+from ltsurv.workflow.nuts import compiled, recording, routes, sampler, tape
+from ltsurv.workflow.nuts.callback import Callback
+from ltsurv.workflow.nuts.gradient import Problem
+from ltsurv.workflow.plain import Plain
 from ltsurv.workflow.target import Target
 
 KIDNEY = lt.datasets.kidney()
@@ -75,7 +83,7 @@ def check(model, make):
     target, rng = Target(Density(model)), np.random.default_rng(2)
     root = np.tril(rng.uniform(0.05, 0.1, (target.leading, target.leading)))
     z = rng.standard_normal(target.size) / 3
-    failed, density, gradient = call(make(target, target.start, root), z)
+    failed, density, gradient = call(make(Problem.of(target, target.start, root)), z)
     logp = model.compile_logp(mode="FAST_COMPILE")
 
     def expected(z):
@@ -95,24 +103,71 @@ def test_a_tape_gives_pymcs_density_and_its_slope(name):
     check(MODELS[name](), recording.record)
 
 
+@pytest.mark.parametrize("name", MODELS)
+def test_a_tape_passes_its_own_proof(name):
+    target = Target(Density(MODELS[name]()))
+    assert routes.callback_for(target, target.start, np.empty((0, 0))).function is tape.play
+
+
+def test_a_tape_keeps_numpys_loops_alive(monkeypatch):
+    loop_of, owners = tape.loop_of, []
+
+    def watched(ufunc):
+        owners.append((loop := loop_of(ufunc)).owner)
+        return loop
+
+    monkeypatch.setattr(tape, "loop_of", watched)
+    target = Target(Density(MODELS["weibull"]()))
+    callback = recording.record(Problem.of(target, target.start, np.empty((0, 0))))
+    kept = [owner for array in callback.arrays if array.dtype == object for owner in array]
+    assert owners
+    assert set(map(id, kept)) == set(map(id, owners))
+
+
 def test_a_taped_ode_solve_gives_the_closed_forms_density_and_gradient():
     found = []
     for solver in ("exact", "cvodes"):
         options = {"y": "count", "time": "time", "group": "replicate", "solver": solver}
         target = Target(Density(hi.growth(hi.datasets.bacteria(), **options)))
-        callback = recording.record(target, target.start, np.empty((0, 0)))
+        callback = recording.record(Problem.of(target, target.start, np.empty((0, 0))))
         found.append(np.hstack(call(callback, np.full(target.size, 0.1))))
     np.testing.assert_allclose(*found, rtol=2e-3, atol=5e-3)
 
 
-@pytest.mark.parametrize("name", ["ltw", "guarded"])
+@pytest.mark.parametrize("name", MODELS)
+def test_the_compiled_routes_graph_gives_pymcs_density_and_its_slope(name, monkeypatch):
+    """Everything up to Numba: the layout, the data's own part, and the SIMD substitutes."""
+    seen = {}
+    monkeypatch.setattr(graphs, "_cache", type(graphs._cache)())
+    monkeypatch.setattr(
+        compiled, "_compile", lambda inputs, outputs: seen.update(inputs=inputs, outputs=outputs)
+    )
+
+    def in_python(problem):
+        centre, root, *data = compiled.compile_callback(problem).arrays
+        evaluate = Plain(seen["inputs"], seen["outputs"])
+
+        def at(z):
+            point = centre + np.r_[root @ z[: len(root)], z[len(root) :]]
+            density, slope = evaluate(point, *data)
+            return np.r_[density, root.T @ slope[: len(root)], slope[len(root) :]]
+
+        return Callback.in_python(at)
+
+    check(MODELS[name](), in_python)
+
+
+# Numba takes 5 to 30 seconds a model. Set LTSURV_COMPILE_ALL=1 to compile them all.
+@pytest.mark.parametrize(
+    "name", MODELS if os.environ.get("LTSURV_COMPILE_ALL") else ["ltw", "guarded", "by hand"]
+)
 def test_compiled_code_gives_pymcs_density_and_its_slope(name):
     check(MODELS[name](), compiled.compile_callback)
 
 
 def test_a_density_that_is_not_finite_is_a_divergence():
     target = Target(Density(MODELS["weibull"]()))
-    callback = recording.record(target, target.start, np.empty((0, 0)))
+    callback = recording.record(Problem.of(target, target.start, np.empty((0, 0))))
     assert call(callback, np.full(target.size, 800.0))[0] > 0
 
 
@@ -136,6 +191,51 @@ def test_a_model_too_large_for_a_tape_is_compiled_and_agrees(monkeypatch):
     taped = lt.fit(MODELS["ltw"](), method="nuts", random_seed=1).summary()
     monkeypatch.setattr(tape, "MOST_WORK", 100)
     target = Target(Density(MODELS["ltw"]()))
-    assert recording.record(target, *target.mode) is None
+    assert recording.record(Problem.of(target, *target.mode)) is None
     found = lt.fit(MODELS["ltw"](), method="nuts", random_seed=2).summary()
     np.testing.assert_allclose((found["mean"] - taped["mean"]) / taped["sd"], 0, atol=0.1)
+
+
+def test_two_processes_can_fill_one_compile_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTENSOR_FLAGS", f"base_compiledir={tmp_path}")
+    code = (
+        "import ltsurv as lt, pymc as pm\n"
+        "from ltsurv.workflow.nuts import compiled, tape\n"
+        "tape.MOST_WORK = 0\n"
+        "compile, made = compiled._compile, []\n"
+        "compiled._compile = lambda *graph: made.append(compile(*graph)) or made[-1]\n"
+        "with pm.Model() as m: pm.Normal('x', 3, 0.01)\n"
+        "mean = lt.fit(m, method='nuts', random_seed=1).draws['x'].mean()\n"
+        "print(mean, len(made), made[0].cache_hits)"
+    )
+
+    def run(count):
+        command = [sys.executable, "-c", code]
+        runs = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(count)]
+        return [list(map(float, each.communicate()[0].split())) for each in runs]
+
+    first, second = run(2)
+    assert first[:2] == second[:2] == [pytest.approx(3, abs=0.002), 1]
+    assert min(first[2], second[2]) == 0
+    assert run(1) == [[first[0], 1, 1]]
+
+
+def test_the_statistics_say_when_a_tree_reached_its_greatest_depth():
+    stats = lt.fit(MODELS["weibull"](), method="nuts", random_seed=1).idata["sample_stats"]
+    assert stats["reached_max_treedepth"].dtype == bool
+    assert stats["tree_depth"].max() < 10
+    assert not stats["reached_max_treedepth"].any()
+
+
+def test_only_a_failure_to_start_is_blamed_on_the_gradient():
+    with pm.Model() as model:
+        x = pm.Normal("x")
+        pm.Potential("kink", pt.sqrt(pt.floor(x) * 0 + x - x * pt.eq(x, x)))
+    with pytest.raises(lt.SamplingError, match="gradient is not finite"):
+        lt.fit(model, method="nuts", random_seed=1)
+
+    def wait(timeout):
+        raise RuntimeError("Could not start a thread")
+
+    with pytest.raises(RuntimeError, match=r"^Could not start a thread$"):
+        sampler._wait(SimpleNamespace(wait=wait), None)

@@ -8,6 +8,7 @@ of a structure, and Numba keeps it on disk.
 import hashlib
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from itertools import batched
 from typing import Any
 
@@ -18,15 +19,15 @@ import pytensor.tensor as pt
 from pytensor.compile.aliasing import add_supervisor_to_fgraph
 from pytensor.compile.mode import get_mode
 from pytensor.graph import FunctionGraph
-from pytensor.link.numba.cache import compile_numba_function_src
-from pytensor.link.numba.dispatch.basic import numba_funcify_and_cache_key
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.type import DenseTensorType
 
 from .. import graphs
+from ..numba_backend import compile_numba_function_src, numba_funcify_and_cache_key
 from ..program import Program
-from ..target import Target
 from . import simd
 from .callback import SIGNATURE, Callback, pointer
-from .gradient import Gradient, gradient_of, stabilised
+from .gradient import Gradient, Problem, stabilised
 
 _SOURCE = """
 def logp(size, z, gradient, result, address):
@@ -55,28 +56,33 @@ def logp(size, z, gradient, result, address):
 """
 
 
-def compile_callback(target: Target, centre: np.ndarray, root: np.ndarray) -> Callback:
-    """The callback for a target, compiled once for each structure of model."""
-    offsets = [target.size if where is None else where.start for where in target.slices]
-    order, density = tuple(np.argsort(offsets, kind="stable").tolist()), target.density
-    kernel = density.cached(("compiled", order), lambda: _Kernel(gradient_of(density), order))
-    return kernel.bind(target, centre, root)
+def compile_callback(problem: Problem, *, with_simd: bool = True) -> Callback | None:
+    """The callback for a problem, compiled once for each structure, unless Numba cannot."""
+    offsets = [len(problem.centre) if where is None else where.start for where in problem.slices]
+    order, gradient = tuple(np.argsort(offsets, kind="stable").tolist()), problem.gradient
+    try:
+        build = partial(_Kernel, gradient, order, with_simd)
+        return graphs.cached((gradient.key, "compiled", order, with_simd), build).bind(problem)
+    except numba.NumbaError:
+        return None
 
 
 class _Kernel:
     """The compiled gradient of one model structure."""
 
-    def __init__(self, gradient: Gradient, order: Sequence[int]) -> None:
+    def __init__(self, gradient: Gradient, order: Sequence[int], with_simd: bool) -> None:
         point = pt.vector("point")
         values = [gradient.values[i] for i in order]
         # Shapes and offsets are inputs, so that the code does not depend on the data's size.
         layout = [[pt.lscalar() for _ in range(2 + value.ndim)] for value in values]
         pieces = {
-            variable: variable.type.filter_variable(_piece(point, variable.ndim, *where))
+            variable: variable.type.filter_variable(
+                _piece(point, variable.ndim, *where).astype(variable.dtype)
+            )
             for variable, where in zip(values, layout, strict=True)
         }
-        slope = pt.concatenate([gradient.slopes[i].ravel() for i in order])
-        outputs = graphs.rebuild([gradient.log_density, slope], pieces)
+        slope = pt.concatenate([gradient.slopes[i].ravel() for i in order]).astype("float64")
+        outputs = graphs.rebuild([gradient.log_density.astype("float64"), slope], pieces)
 
         # Whatever depends on the data alone is computed once, outside the compiled code.
         moving = graphs.dependence(outputs, {point: 1})
@@ -85,29 +91,27 @@ class _Kernel:
         self._dtypes = [variable.dtype for variable in fixed]
         inputs = [variable.type() for variable in fixed]
         outputs = graphs.rebuild(outputs, dict(zip(fixed, inputs, strict=True)))
-        outputs = simd.vectorise(stabilised(outputs))
-        graph = FunctionGraph([point, *inputs], outputs, clone=False)
-        # The supervisor keeps rewrites from overwriting the data.
-        add_supervisor_to_fgraph(graph, [pytensor.In(variable) for variable in graph.inputs])
-        get_mode("NUMBA").optimizer.rewrite(graph)
-        self._callback = _compile(graph, inputs)
+        if set(gradient.data) & set(ancestors(outputs)):
+            raise TypeError("Compiled code takes its data as dense arrays only.")
+        outputs = simd.vectorise(stabilised(outputs)) if with_simd else outputs
+        self._callback = _compile([point, *inputs], outputs)
         self._order = order
 
-    def bind(self, target: Target, centre: np.ndarray, root: np.ndarray) -> Callback:
+    def bind(self, problem: Problem) -> Callback:
         layout, offset = [], 0
-        for shape in (target.shapes[i] for i in self._order):
+        for shape in (problem.shapes[i] for i in self._order):
             layout += [offset, offset := offset + int(np.prod(shape)), *shape]
-        data, weights = target.density.distinct
-        fixed = self._fixed(*data, *weights, *map(np.asarray, layout))
+        fixed = self._fixed(*problem.data, *map(np.asarray, layout))
         # Integrated effects follow the sampled ones, and stay at zero.
-        arrays = [np.pad(centre, (0, offset - target.size)), np.ascontiguousarray(root)]
+        centre = np.pad(problem.centre, (0, offset - len(problem.centre)))
+        arrays = [centre, np.ascontiguousarray(problem.root)]
         arrays += [np.asarray(v, d, order="C") for v, d in zip(fixed, self._dtypes, strict=True)]
         table = np.array([n for a in arrays for n in (a.ctypes.data, *a.shape)], dtype=np.int64)
         return Callback(self._callback, table, arrays)
 
 
 def _is_array(variable: Any) -> bool:
-    return isinstance(variable.type, pt.TensorType)
+    return isinstance(variable.type, DenseTensorType)
 
 
 def _piece(point: Any, ndim: int, first: Any, last: Any, *shape: Any) -> Any:
@@ -116,7 +120,12 @@ def _piece(point: Any, ndim: int, first: Any, last: Any, *shape: Any) -> Any:
     return point[first:last] if ndim == 1 else point[first:last].reshape(shape)
 
 
-def _compile(graph: Any, inputs: Sequence[Any]) -> Any:
+def _compile(variables: Sequence[Any], outputs: Sequence[Any]) -> Any:
+    """The C function for a graph of the point, and then of the data."""
+    graph, inputs = FunctionGraph(variables, outputs, clone=False), variables[1:]
+    # The supervisor keeps rewrites from overwriting the data.
+    add_supervisor_to_fgraph(graph, [pytensor.In(variable) for variable in graph.inputs])
+    get_mode("NUMBA").optimizer.rewrite(graph)
     evaluate, key = numba_funcify_and_cache_key(graph)
     names = [f"input{i}" for i in range(len(inputs))]
     kinds = [(1, "float64"), (2, "float64"), *((v.ndim, v.dtype) for v in inputs)]

@@ -6,14 +6,14 @@ holds the only use of NumPy's low-level access to them.
 
 import ctypes
 from enum import IntEnum
-from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
 
+from ..imports import numba_can_cache
 from .callback import SIGNATURE
 
 WORK = -(2**62)
@@ -42,9 +42,15 @@ class _CallInfo(ctypes.Structure):
     )
 
 
-@cache
-def loop_of(ufunc: Any) -> tuple[tuple[int, int, int], object] | None:
-    """The addresses that call a ufunc's loop on doubles, and the object that keeps them valid."""
+class Loop(NamedTuple):
+    """The addresses that call a ufunc's loop on doubles. They last as long as the ``owner``."""
+
+    addresses: tuple[int, int, int]
+    owner: object
+
+
+def loop_of(ufunc: Any) -> Loop | None:
+    """A ufunc's loop, if it runs without Python. Whoever keeps the addresses must keep it too."""
     read = ctypes.PYFUNCTYPE(ctypes.POINTER(_CallInfo), ctypes.py_object, ctypes.c_char_p)
     try:
         dtypes, capsule = ufunc._resolve_dtypes_and_context(
@@ -58,7 +64,7 @@ def loop_of(ufunc: Any) -> tuple[tuple[int, int, int], object] | None:
         return None
     if info[0].needs_python or set(dtypes) != {np.dtype(float)}:
         return None
-    return (info[0].loop, info[0].context, info[0].extra), capsule
+    return Loop((info[0].loop, info[0].context, info[0].extra), capsule)
 
 
 def _pointer_to(element: Any) -> Any:
@@ -84,7 +90,9 @@ def _call(_: Any, loop: Any, context: Any, data: Any, count: Any, strides: Any, 
     return numba.int32(*[numba.int64] * 6), generate
 
 
-@numba.cfunc(SIGNATURE, cache=True, error_model="numpy", fastmath={"reassoc", "contract"})
+@numba.cfunc(
+    SIGNATURE, cache=numba_can_cache(), error_model="numpy", fastmath={"reassoc", "contract"}
+)
 def play(size: int, z: Any, gradient: Any, result: Any, table: Any) -> int:
     """The table holds the size of the working memory and the tape's ends.
 

@@ -1,12 +1,13 @@
 """Translate a model's gradient, with its data, into a `Tape`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial, reduce
 from typing import Any
 
 import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
+from pytensor.conditional.op import IfElse
 from pytensor.graph import Apply, Constant
 from pytensor.graph.traversal import toposort
 from pytensor.raise_op import CheckAndRaise
@@ -16,59 +17,55 @@ from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.math import Dot
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 
-from .. import graphs
-from ..program import array_function, implementation
-from ..target import Target
+from .. import graphs, ops
+from ..program import implementation
 from .callback import Callback
-from .gradient import Gradient, gradient_of
+from .gradient import Gradient, Problem
 from .interpreter import Code
 from .tape import Cells, Tape, Unsuited, Value, shape_of
 
-# Functions that have no instruction of their own, in terms of those that do. Truth is 0 or 1.
-_SPELT_OUT: dict[Any, Callable[..., Any]] = {
-    pt.softplus: lambda x: pt.maximum(x, 0) + pt.log1p(pt.exp(-abs(x))),
-    pt.sigmoid: lambda x: 1 / (1 + pt.exp(-x)),
-    pt.log1mexp: lambda x: pt.switch(x < -np.log(2), pt.log1p(-pt.exp(x)), pt.log(-pt.expm1(x))),
-    pt.clip: lambda x, low, high: pt.minimum(pt.maximum(x, low), high),
-    pt.gt: lambda x, y: pt.lt(y, x),
-    pt.ge: lambda x, y: pt.le(y, x),
-    pt.neq: lambda x, y: ~pt.eq(x, y),
-    Elemwise(ps.isinf): lambda x: pt.eq(abs(x), np.inf),
-    Elemwise(ps.isnan): lambda x: ~pt.eq(x, x),
+# A tape holds doubles, with truth as 0 or 1, and NumPy's loops on truths do not give those.
+_BY_OTHER_TESTS: dict[Any, Callable[..., Any]] = {
+    np.greater: lambda x, y: pt.lt(y, x),
+    np.greater_equal: lambda x, y: pt.le(y, x),
+    np.not_equal: lambda x, y: ~pt.eq(x, y),
+    np.isinf: lambda x: pt.eq(abs(x), np.inf),
+    np.isnan: lambda x: ~pt.eq(x, x),
 }
-_FUNCTIONS: dict[type, Any] = {
-    ps.LT: Code.LESS,
-    ps.LE: Code.AT_MOST,
-    ps.EQ: Code.EQUAL,
-    ps.AND: np.multiply,
-    ps.OR: np.maximum,
-    ps.Reciprocal: np.reciprocal,
+_GIVING_TRUTH: dict[Any, Any] = {
+    np.less: Code.LESS,
+    np.less_equal: Code.AT_MOST,
+    np.equal: Code.EQUAL,
+    **dict.fromkeys([np.bitwise_and, np.multiply, np.minimum], np.multiply),
+    **dict.fromkeys([np.bitwise_or, np.add, np.maximum], np.maximum),
 }
+# Doubles can stand for wide integers in these. They would neither wrap round nor have bits.
+_GIVING_COUNTS = (np.add, np.subtract, np.multiply, np.maximum, np.minimum, np.absolute, np.square)
 _NEUTRAL = {np.add: 0, np.subtract: 0, np.multiply: 1, np.divide: 1}
 # These pick from their first input, or read only its shape, and so work as well on addresses.
 _MOVES = (
     *(DimShuffle, subtensor.Subtensor, subtensor.AdvancedSubtensor, basic.Split, basic.ExtractDiag),
     *(basic.Alloc, Reshape, SpecifyShape, CheckAndRaise),
 )
+_JOINS = (basic.Join, basic.MakeVector)
 
 
-def record(target: Target, centre: np.ndarray, root: np.ndarray) -> Callback | None:
-    """The callback for a target, unless a tape does not suit it."""
-    density = target.density
+def record(problem: Problem) -> Callback | None:
+    """The callback for a problem, unless a tape does not suit it."""
+    gradient, root = problem.gradient, problem.root
     try:
-        tape = Tape(target.size, target.rows)
+        tape = Tape(len(problem.centre), problem.rows)
         z, leading = tape.z.addresses, len(root)
         turned = [tape.product(root, Cells(z[:leading]))] if leading else []
-        point = tape.apply(np.add, centre, tape.join([*turned, Cells(z[leading:])]))
+        point = tape.apply(np.add, problem.centre, tape.join([*turned, Cells(z[leading:])]))
 
-        gradient = gradient_of(density)
-        outputs = density.cached("spelt out", partial(_spell_out, gradient))
-        prepared = density.cached("implementations", lambda: cache(implementation))
-        known = dict(
-            zip(gradient.data, [v for part in density.distinct for v in part], strict=True)
+        gradient, outputs, prepared = graphs.cached(
+            (gradient.key, "tape"), partial(_prepare, gradient)
         )
-        for value, where, size in zip(gradient.values, target.slices, target.shapes, strict=True):
-            # Integrated effects are not sampled, and stay at zero.
+        known = dict(zip(gradient.data, problem.data, strict=True))
+        for value, where, size in zip(gradient.values, problem.slices, problem.shapes, strict=True):
+            if value.dtype != "float64":
+                raise Unsuited
             known[value] = Cells(point.addresses[where].reshape(size)) if where else np.zeros(size)
         with np.errstate(all="ignore"):
             for node in toposort(outputs):
@@ -78,7 +75,7 @@ def record(target: Target, centre: np.ndarray, root: np.ndarray) -> Callback | N
                 known.update(zip(node.outputs, found if node.nout > 1 else [found], strict=True))
 
         log_density, *slopes = (v.data if isinstance(v, Constant) else known[v] for v in outputs)
-        sampled = sorted((w.start, i) for i, w in enumerate(target.slices) if w)
+        sampled = sorted((w.start, i) for i, w in enumerate(problem.slices) if w)
         slope = tape.join([slopes[i] for _, i in sampled]).addresses
         turned = [tape.product(root.T, Cells(slope[:leading]))] if leading else []
         return tape.finish(tape.join([log_density, *turned, Cells(slope[leading:])]))
@@ -86,12 +83,25 @@ def record(target: Target, centre: np.ndarray, root: np.ndarray) -> Callback | N
         return None
 
 
-def _spell_out(gradient: Gradient) -> list[Any]:
-    return graphs.rebuild(
-        [gradient.log_density, *gradient.slopes],
-        {},
-        lambda op, inputs: _SPELT_OUT[op](*inputs) if op in _SPELT_OUT else None,
-    )
+def _prepare(gradient: Gradient) -> tuple[Gradient, list[Any], Callable[[Apply], Any]]:
+    """A gradient, its outputs in Ops that have instructions, and a store of NumPy functions."""
+    outputs = graphs.rebuild([gradient.log_density, *gradient.slopes], {}, ops.spell_out)
+    return gradient, graphs.rebuild(outputs, {}, _by_other_tests), cache(implementation)
+
+
+def _by_other_tests(op: Any, inputs: Sequence[Any]) -> Any:
+    test = _BY_OTHER_TESTS.get(ops.ufunc_of(op, inputs)) if isinstance(op, Elemwise) else None
+    return test and test(*inputs)
+
+
+def _instruction(node: Apply) -> Any:
+    """The ufunc or code that gives a node's result exactly, when all its operands are doubles."""
+    ufunc, dtype = ops.ufunc_of(node.op, node.inputs), node.outputs[0].type.dtype
+    if ufunc and (dtype == "float64" or (dtype == "int64" and ufunc in _GIVING_COUNTS)):
+        return ufunc
+    if dtype == "bool" and ufunc in _GIVING_TRUTH:
+        return _GIVING_TRUTH[ufunc]
+    raise Unsuited
 
 
 def _translate(tape: Tape, node: Apply, inputs: list[Value]) -> Any:
@@ -101,12 +111,20 @@ def _translate(tape: Tape, node: Apply, inputs: list[Value]) -> Any:
         return implementation(node)(first.addresses)
     if any(0 in shape_of(value) for value in inputs if isinstance(value, Cells)):
         raise Unsuited
+    if not all(isinstance(v, Cells | np.ndarray | np.generic | int | None) for v in inputs):
+        raise Unsuited
     if hasattr(op, "taped"):
         return op.taped(tape, *inputs)
     if isinstance(op, Elemwise):
         return _elementwise(tape, node, inputs)
     if isinstance(op, CAReduce):
-        return _reduction(tape, op, first)
+        return _reduction(tape, node, first)
+    if isinstance(op, IfElse):
+        branches = zip(rest[: node.nout], rest[node.nout :], strict=True)
+        chosen = [_branch(tape, first, yes, no) for yes, no in branches]
+        return chosen if node.nout > 1 else chosen[0]
+    if node.outputs[0].type.dtype != "float64" and not isinstance(op, _MOVES + _JOINS):
+        raise Unsuited
     if isinstance(op.core_op if isinstance(op, Blockwise) else op, Dot):
         return _product(tape, *inputs)
     if isinstance(op, basic.Join):
@@ -129,31 +147,41 @@ def _stretched(value: Value, *others: Value) -> Value:
     return np.broadcast_to(value, size)
 
 
+def _branch(tape: Tape, condition: Value, yes: Value, no: Value) -> Value:
+    if not isinstance(condition, Cells):
+        return yes if condition else no
+    if shape_of(yes) != shape_of(no):
+        raise Unsuited
+    return tape.apply(Code.SWITCH, condition, yes, no)
+
+
 def _elementwise(tape: Tape, node: Apply, inputs: list[Value]) -> Value:
     scalar, (first, *rest) = node.op.scalar_op, inputs
     if any(0 in shape_of(value) for value in inputs):
         raise Unsuited
-    before, after = (np.dtype(v.type.dtype).kind for v in (node.inputs[0], node.outputs[0]))
+    before, after = node.inputs[0].type.dtype, node.outputs[0].type.dtype
+    if after not in ops.DTYPES:
+        raise Unsuited
     if isinstance(scalar, ps.Second):
         return _stretched(rest[0], first)
-    if isinstance(scalar, ps.Identity | ps.Cast) and (after in ("f", before) or before == "b"):
+    if isinstance(scalar, ps.Identity | ps.Cast) and np.can_cast(before, after):
         return first
+    if isinstance(scalar, ps.Cast) and after == "bool":
+        return tape.apply(Code.SWITCH, first, 1, 0)
     if isinstance(scalar, ps.Switch):
         if isinstance(first, Cells):
             return tape.apply(Code.SWITCH, *inputs)
         if np.all(first) or not np.any(first):
-            return _stretched(rest[0] if np.all(first) else rest[1], *inputs)
+            taken = rest[0] if np.all(first) else rest[1]
+            return _stretched(taken if isinstance(taken, Cells) else taken.astype(after), *inputs)
         return Cells(np.where(first, *map(tape.addresses, rest)))
-    # Doubles cannot stand for complex numbers, for bits of integers, or for sums that saturate.
-    if after == "c" or isinstance(scalar, ps.Add if after == "b" else ps.AND | ps.OR | ps.Invert):
-        raise Unsuited
-    if isinstance(scalar, ps.Invert):
+    if after == "bool" and ops.ufunc_of(node.op, node.inputs) is np.invert:
         return tape.apply(np.subtract, 1, first)
-    function = _FUNCTIONS.get(type(scalar)) or array_function(scalar)
+    function = _instruction(node)
     if function not in _NEUTRAL:
-        if isinstance(function, np.ufunc | Code) and node.nout == 1 and len(inputs) < 4:
-            return tape.apply(function, *inputs)
-        raise Unsuited
+        if len(inputs) > (function.nin if isinstance(function, np.ufunc) else 2):
+            raise Unsuited
+        return tape.apply(function, *inputs)
 
     def pair(x: Value, y: Value) -> Value:
         if not isinstance(y, Cells) and np.all(y == _NEUTRAL[function]):
@@ -173,8 +201,8 @@ def _spans(value: Cells) -> bool:
     return bool(np.ptp(value.addresses))
 
 
-def _reduction(tape: Tape, op: CAReduce, value: Cells) -> Cells:
-    function = _FUNCTIONS.get(type(op.scalar_op)) or array_function(op.scalar_op)
+def _reduction(tape: Tape, node: Apply, value: Cells) -> Cells:
+    op, function = node.op, _instruction(node)
     size = value.addresses.shape
     axes = range(len(size)) if op.axis is None else op.axis
     left = [1 if axis in axes else length for axis, length in enumerate(size)]

@@ -10,7 +10,12 @@ from ..independence import Chains
 from ..target import Target
 
 _STATS = ("diverging", "energy", "n_steps", "step_size")
-_RENAMED = {"logp": "lp", "depth": "tree_depth", "mean_tree_accept": "acceptance_rate"}
+_RENAMED = {
+    "logp": "lp",
+    "depth": "tree_depth",
+    "mean_tree_accept": "acceptance_rate",
+    "maxdepth_reached": "reached_max_treedepth",
+}
 
 
 def sample(
@@ -25,18 +30,13 @@ def sample(
 ) -> Chains:
     """Run NUTS from scattered points, given a centre and a root of the leading covariance."""
     centre, root = geometry or (target.start, np.empty((0, 0)))
-    # nutpie imports ArviZ and Matplotlib to format its results, which we take unformatted.
-    with imports.without_collection(), imports.deferring("arviz"):
+    with imports.without_collection():
         import nutpie
         import pyarrow
 
-        from .recording import record
+        from .routes import callback_for
 
-        callback = record(target, centre, root)
-        if callback is None:
-            from .compiled import compile_callback
-
-            callback = compile_callback(target, centre, root)
+        callback = callback_for(target, centre, root)
 
     def start(seed: int) -> np.ndarray:
         return np.random.default_rng(seed).uniform(-1.5, 1.5, target.size)
@@ -82,6 +82,8 @@ def _wait(run: Any, report: Any) -> Any:
         except TimeoutError:
             pass
         except RuntimeError as error:
+            if "initialization points failed" not in str(error).lower():
+                raise
             raise SamplingError(
                 "NUTS could not run: the gradient is not finite near the starting point. Narrow "
                 f"the priors to plausible values. nutpie said: {str(error).splitlines()[0]}"

@@ -4,7 +4,7 @@ Numba calls the C library once for each element, which is most of the cost of a 
 versions are accurate to a few units in the last place, with the usual infinities and NaNs.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from hashlib import sha256
 from math import factorial
 from pathlib import Path
@@ -13,11 +13,10 @@ from typing import Any
 import numba
 import numpy as np
 import pytensor.scalar as ps
-import pytensor.tensor as pt
-from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
 from pytensor.tensor.elemwise import Elemwise
 
-from .. import graphs
+from .. import graphs, ops
+from ..numba_backend import register_funcify_and_cache_key
 
 _LOG_2_HIGH, _LOG_2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 _ROUNDER = 1.5 * 2.0**52  # Adding this leaves the nearest integer in a float's last bits.
@@ -111,25 +110,20 @@ def _funcify(op: Vectorised, **_: Any) -> Any:
     return _KERNELS[op.function], key
 
 
-exp, expm1, log, log1p = (Elemwise(Vectorised(function)) for function in _KERNELS)
-
-_SUBSTITUTES: dict[Any, Callable[[Any], Any]] = {
-    pt.exp: exp,
-    pt.expm1: expm1,
-    pt.log: log,
-    pt.log1p: log1p,
-    pt.softplus: lambda x: pt.maximum(x, 0) + log1p(exp(-abs(x))),
-    pt.sigmoid: lambda x: pt.switch(x > 0, 1, exp(-abs(x))) / (1 + exp(-abs(x))),
-}
-
-
 def vectorise(outputs: Sequence[Any]) -> list[Any]:
-    """A copy of a graph in which arrays go through these functions."""
+    """A copy of a graph in which arrays of doubles go through these functions."""
+
+    def on_array(op: Any, inputs: Sequence[Any]) -> bool:
+        unary = isinstance(op, Elemwise) and len(inputs) == 1
+        return unary and inputs[0].dtype == "float64" and not all(inputs[0].broadcastable)
+
+    def spell_out(op: Any, inputs: Sequence[Any]) -> Any:
+        return ops.spell_out(op, inputs) if on_array(op, inputs) else None
 
     def substitute(op: Any, inputs: Sequence[Any]) -> Any:
-        on_array = (
-            op in _SUBSTITUTES and inputs[0].dtype == "float64" and not all(inputs[0].broadcastable)
-        )
-        return _SUBSTITUTES[op](*inputs) if on_array else None
+        ufunc = ops.ufunc_of(op, inputs) if on_array(op, inputs) else None
+        if ufunc and ufunc.__name__ in _KERNELS:
+            return Elemwise(Vectorised(ufunc.__name__))(*inputs)
+        return None
 
-    return graphs.rebuild(outputs, {}, substitute)
+    return graphs.rebuild(graphs.rebuild(outputs, {}, spell_out), {}, substitute)

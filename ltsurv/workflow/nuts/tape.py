@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .callback import Callback
-from .interpreter import WIDTH, WORK, Code, loop_of, play
+from .interpreter import WIDTH, WORK, Code, Loop, loop_of, play
 
 MOST_WORK = 300_000
 """Elements written for one gradient. Beyond this, compiling repays itself within ten fits."""
@@ -52,6 +52,7 @@ class Tape:
         self._instructions: list[list[int]] = []
         self._arrays: dict[Any, np.ndarray] = {}
         self._done: dict[Any, np.ndarray] = {}
+        self._loops: dict[np.ufunc, Loop] = {}
         self._used, self._limit = 0, MOST_WORK
         self.z = Cells(self._allocate(size))
 
@@ -67,12 +68,18 @@ class Tape:
         key = (array.dtype, array.tobytes())
         return self._arrays.setdefault(key, np.array(array, order="C")).ctypes.data
 
+    def _loop(self, ufunc: np.ufunc) -> tuple[int, int, int]:
+        if (loop := self._loops.get(ufunc) or loop_of(ufunc)) is None:
+            raise Unsuited
+        return self._loops.setdefault(ufunc, loop).addresses
+
     def addresses(self, value: Value) -> np.ndarray:
         """Where each element of either kind of value is."""
         if isinstance(value, Cells):
             return value.addresses
         array = np.asarray(value, dtype=float)
-        if array.size and (array == array.flat[0]).all():
+        # Comparing bits tells the zeros apart, whose reciprocals differ.
+        if array.size and (array.view(np.int64) == array.flat[0].view(np.int64)).all():
             return np.full(array.shape, self._keep(array.flat[0]))
         return self._keep(array) + 8 * np.arange(array.size).reshape(array.shape)
 
@@ -120,7 +127,7 @@ class Tape:
         if isinstance(function, Code):
             out = self._new(function, count, runs)
         else:
-            out = self._new(Code.UFUNC, count, runs, _loop(function))
+            out = self._new(Code.UFUNC, count, runs, self._loop(function))
         return Cells(np.resize(out, shape) if count > 1 else np.full(shape, out[0]))
 
     def reduce(self, ufunc: np.ufunc, value: Cells) -> Cells:
@@ -130,7 +137,7 @@ class Tape:
             return Cells(flat.reshape(()))
         rest, out = self._run(flat), self._copy(flat[:1])
         runs = [_Run(out[0], 0), _Run(rest.first + rest.stride, rest.stride), _Run(out[0], 0)]
-        self._emit(Code.UFUNC, flat.size - 1, runs, _loop(ufunc))
+        self._emit(Code.UFUNC, flat.size - 1, runs, self._loop(ufunc))
         return Cells(out.reshape(()))
 
     def add_at(self, base: Value, index: Any, value: Value) -> Cells:
@@ -169,10 +176,5 @@ class Tape:
         self._copy(outputs.addresses)
         steps = np.array(self._instructions, np.int64)
         table = np.array([self._used, steps.ctypes.data, steps.ctypes.data + steps.nbytes])
-        return Callback(play, table, [steps, *self._arrays.values()])
-
-
-def _loop(ufunc: Any) -> tuple[int, int, int]:
-    if (found := loop_of(ufunc)) is None:
-        raise Unsuited
-    return found[0]
+        owners = np.array([loop.owner for loop in self._loops.values()], dtype=object)
+        return Callback(play, table, [steps, owners, *self._arrays.values()])
