@@ -77,7 +77,7 @@ class BacteriaRecipe(ODERecipe):
 
 def _long(data: Any) -> Any:
     """One row for each count, from the book's column for each replicate."""
-    table = Table(data, skip_empty=True)
+    table = Table(data, kept=True)
     if "replicate" in table or "count" in table:
         return table.frame
     wide = [name for name in table.frame if str(name)[:1] == "V" and str(name)[1:].isdigit()]
@@ -119,9 +119,4 @@ def bacteria(pooling: str, data: Any = None, solver: str = "cvodes") -> pm.Model
     ['a', 'alpha', 'b', 'beta', 'c', 'd', 'n0', 'sigma']
     """
     table = datasets.bacteria() if data is None else _long(data)
-    return BacteriaRecipe(table, {"pooling": pooling, "solver": solver}).model()
-
-
-def bacteria_from_saved(data: Any, *, pooling: str, solver: str) -> pm.Model:
-    """`bacteria` with the table first, as `load` calls a factory."""
-    return bacteria(pooling, data, solver)
+    return BacteriaRecipe.new_model(table, {"pooling": pooling, "solver": solver})

@@ -8,17 +8,18 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
+from ltsurv.workflow import defaults
 from ltsurv.workflow.coefficients import slopes_of
 from ltsurv.workflow.design import Design
 from ltsurv.workflow.errors import check_choice, listing
 from ltsurv.workflow.fits import Fit
-from ltsurv.workflow.pooling import POOLINGS, Sketch, normal_effects, separate_effects
+from ltsurv.workflow.pooling import LOG, POOLINGS, Sketch, normal_effects, separate_effects
 from ltsurv.workflow.priors import Prior, shared
-from ltsurv.workflow.statement import Statement
+from ltsurv.workflow.statement import Statement, log_of, logged
 from ltsurv.workflow.tables import Table
 
 from .discrete import negative_binomial, poisson
-from .grouping import refuse_absorbed, totals
+from .grouping import group_values, refuse_absorbed, totals
 from .outcomes import Outcome, OutcomeRecipe, Tensors
 
 FAMILIES = ("poisson", "negative_binomial")
@@ -40,13 +41,22 @@ class Rates(OutcomeRecipe):
         self.pooling = "complete" if self.group_column is None else options["pooling"]
         self.count, self.exposure = self.table.counts(options["count"]), self._exposure(self.table)
         self.design = Design(options["formula"], self.table).require_intercept()
-        self.design.excluding(options["count"])
+        self.designs = {"X": self.design}
+        # A new group's rate depends on its covariates, so only the remainder is exchangeable.
+        self.exchangeable = "group_rate"
         if self.group_column is not None:
             self.groups = groups = self.table.groups(self.group_column)
             if self.pooling == "none":
                 why = 'the groups\' own rates. Use pooling="partial", or remove them.'
                 refuse_absorbed(self.design, groups.codes, None, why)
+            self._of_groups = group_values(self.design.matrix, groups.codes)
+            if self._of_groups.any():
+                self.exchangeable = "adjusted_group_rate"
         self.crude_rate = (self.count.sum() + 0.5) / self.exposure.sum()
+
+    @property
+    def outcome_columns(self) -> list[Any]:
+        return [self.options["count"]]
 
     def _exposure(self, table: Table) -> np.ndarray:
         column = self.options["exposure"]
@@ -58,9 +68,9 @@ class Rates(OutcomeRecipe):
 
     def outcomes(self, p: Tensors, rows: Tensors) -> list[Outcome]:
         if self.pooling == "complete":
-            log_mean = pt.log(p["rate"]) + rows["log_exposure"]
+            log_mean = log_of(p, "rate") + rows["log_exposure"]
         else:
-            log_mean = pt.log(p["group_rate"])[rows["group"]] + rows["log_exposure"]
+            log_mean = log_of(p, self.exchangeable)[rows["group"]] + rows["log_exposure"]
         if self.design.names:
             log_mean = log_mean + rows["X"] @ p["beta"]
         if self.overdispersed:
@@ -74,50 +84,56 @@ class Rates(OutcomeRecipe):
         excess = max(float(ratio.var()), 0.01)
         damped = self.overdispersed or self.pooling != "complete"
         information = (expected / (1 + damped * excess * expected)).sum()
-        beta, shift = slopes_of(
-            statement, "beta", self.design, information=information, slopes=slopes
-        )
-        default = Prior("LogNormal", mu=np.log(self.crude_rate), sigma=2.5)
-        start = self.crude_rate * np.exp(-self.design.mean @ slopes)
+        beta = slopes_of(statement, "beta", self.design, information=information, slopes=slopes)
+        start = np.log(self.crude_rate) - self.design.mean @ slopes
         if self.pooling != "none":
-            rate = statement.parameter(
-                "rate", default, start, support="positive", step=information**-0.5, shift=shift
-            )
+            prior = self._centred(defaults.positive(np.log(self.crude_rate), defaults.LEVEL))
+            if beta is None:
+                statement.parameter("rate", prior, self.crude_rate, support="positive")
+            else:
+                statement.log_parameter("rate", prior, start)
         kappa = None
         if self.overdispersed:
-            prior = Prior("LogNormal", mu=2, sigma=2.5)
+            # The likelihood levels off as the counts become Poisson.
+            prior = defaults.positive(2, defaults.WIDE, heavy=False)
             kappa = statement.parameter("kappa", prior, 1 / excess, support="positive")
         if self.groups is not None and self.pooling != "complete":
             statement.model.add_coord("group", self.groups.categories)
-            sketch = self._sketch(statement, slopes, beta, kappa)
-            if self.pooling == "none":
-                self._separate(statement, default, start, shift, sketch)
-            else:
-                prior = Prior("HalfNormal", sigma=1)
-                root = {(0, 0): statement.parameter("group_sd", prior, 0.3, support="positive")}
-                mean = [pt.log(rate)]
-                normal_effects(statement, ["group_rate"], mean, root, sketch, link=[pt.exp])
+            self._declare_groups(statement, start, *self._sketch(statement, slopes, beta, kappa))
         self.observe(statement, statement.model.named_vars)
 
-    @staticmethod
-    def _separate(
-        statement: Statement,
-        default: Prior,
-        start: float,
-        shift: TensorVariable | None,
-        sketch: Sketch,
+    def _centred(self, prior: Prior) -> Prior:
+        return defaults.at_centre(prior, self.design, self.design.labelled("beta"))
+
+    def _declare_groups(
+        self, statement: Statement, start: float, sketch: Sketch, estimates: np.ndarray
     ) -> None:
-        """Rates that share nothing but a fixed prior."""
-        prior = statement.choose("group_rate", default, "positive")
-        if prior.name != "LogNormal":
-            separate_effects(statement, "group_rate", default, start, "positive")
+        """Declare the groups' rates, given rough ``estimates`` of their logarithms."""
+        assert self.groups is not None
+        p, name, pooled = statement.model.named_vars, self.exchangeable, self.pooling == "partial"
+        if pooled:
+            prior = defaults.spread(1, len(np.unique(self.groups.codes[self.count > 0])))
+            sd = statement.parameter("group_sd", prior, 0.3, support="positive")
+            mean = log_of(p, "rate")
+        else:
+            wide = defaults.unrelated(np.log(self.crude_rate), defaults.WIDE, estimates, log=True)
+            prior = statement.choose(name, self._centred(wide), "positive")
+            if prior.name != "LogNormal":
+                separate_effects(statement, name, prior, np.exp(min(start, 100)), "positive")
+                return
+            mean, sd = statement.tensors(name, prior).values()
+        if not self.design.names:
+            normal_effects(
+                statement, [name], [mean], {(0, 0): sd}, sketch, pooled=pooled, links=[LOG]
+            )
             return
-        fixed = prior.tensors()
-        if shift is not None and prior is default:
-            statement.priors["group_rate"] = (prior, "at the mean covariates")
-            fixed["mu"] = fixed["mu"] - shift
-        mean, root = [fixed["mu"]], {(0, 0): fixed["sigma"]}
-        normal_effects(statement, ["group_rate"], mean, root, sketch, pooled=False, link=[pt.exp])
+        (log,) = normal_effects(
+            statement, [logged(name)], [mean], {(0, 0): sd}, sketch, pooled=pooled
+        )
+        statement.exponential(name)
+        if name != "group_rate":
+            own = pt.exp(log + shared(self._of_groups) @ p["beta"])
+            pm.Deterministic("group_rate", own, dims="group")
 
     def _sketch(
         self,
@@ -125,8 +141,11 @@ class Rates(OutcomeRecipe):
         slopes: np.ndarray,
         beta: TensorVariable | None,
         kappa: TensorVariable | None,
-    ) -> Sketch:
-        """Each group's log-likelihood, expanded to second order about a rough log rate."""
+    ) -> tuple[Sketch, np.ndarray]:
+        """Each group's log-likelihood, expanded to second order about a rough log rate.
+
+        Also return those rates, at the mean covariates.
+        """
         groups, weights, design = self.groups, statement.weights, self.design
         assert groups is not None
         expected = self.crude_rate * self.exposure * np.exp((design.matrix - design.mean) @ slopes)
@@ -144,7 +163,7 @@ class Rates(OutcomeRecipe):
             typical = totals(groups, weights * fitted, fitted) / np.maximum(information, 1e-300)
             damping = 1 / (1 + shared(typical) / kappa)
             precision, score = precision * damping, score * damping
-        return Sketch([[precision]], [score])
+        return Sketch([[precision]], [score]), np.log(self.crude_rate * ratio)
 
     def outcome(self) -> dict[str, np.ndarray]:
         return {"y": self.count}
@@ -163,16 +182,17 @@ class Rates(OutcomeRecipe):
         return {"Model": model, "Data": data}
 
     def reading(self) -> str:
-        return "Coefficients are log rate ratios" if self.design.names else ""
+        at = "Coefficients are log rate ratios, and rate holds where the covariates are zero"
+        return at if self.design.names else ""
 
     def review(self, fit: Fit) -> list[str]:
         if not self.count.any():
             return ["There are no events, so the data only bound the rate; all rests on the prior."]
         notes = []
-        if levels := self.design.cells_without(self.count):
+        if where := self.design.without(self.count):
             notes.append(
-                f"There are no events where {', '.join(levels)}, so the coefficients that compare "
-                "those rows rest on the prior."
+                f"There are no events {where}, so the coefficients that compare those rows rest on "
+                "the prior."
             )
         if self.groups is not None:
             empty = self.groups.categories[totals(self.groups, self.weights, self.count) == 0]
@@ -231,7 +251,8 @@ def rates(
     pm.Model
         With ``rate`` (:math:`\lambda`, with covariates at zero and factors at their first level),
         ``beta`` (log rate ratios) and ``kappa``. Groups add ``group_rate`` and ``group_sd``
-        (:math:`\tau`); ``rate`` is then the median group's.
+        (:math:`\tau`); ``rate`` is then the median group's. ``group_rate`` includes the covariates
+        that have one value in each group, and ``adjusted_group_rate`` leaves them out.
 
     Examples
     --------
@@ -240,5 +261,5 @@ def rates(
     >>> round(float(fit.posterior["rate"].mean()), 2)
     0.1
     """
-    options = {"formula": formula, "count": count, "exposure": exposure, "group": group}
-    return Rates(data, options | {"family": family, "pooling": pooling, "priors": priors}).model()
+    options = dict(locals())
+    return Rates.new_model(options.pop("data"), options)

@@ -6,22 +6,24 @@ from typing import Any
 
 from ltsurv.workflow import storage
 from ltsurv.workflow.fits import Fit
+from ltsurv.workflow.recipe import Recipe
 
-from .book_bacteria import bacteria_from_saved
-from .counts import rates
-from .meta import meta_analysis
-from .odes.factory import ode
-from .odes.growth_curves import growth
-from .slopes import longitudinal
+from . import format1
+from .book_bacteria import BacteriaRecipe
+from .counts import Rates
+from .meta_recipe import MetaAnalysis
+from .odes.growth_curves import GrowthRecipe
+from .odes.recipe import ODERecipe
+from .slopes import Longitudinal
 
-_FACTORIES: dict[str, Callable[..., Any]] = {
-    "meta_analysis": meta_analysis,
-    "longitudinal": longitudinal,
-    "rates": rates,
-    "growth": growth,
-    "ode": ode,
-    "book.bacteria": bacteria_from_saved,
-}
+_RECIPES: list[type[Recipe]] = [
+    MetaAnalysis,
+    Longitudinal,
+    Rates,
+    GrowthRecipe,
+    ODERecipe,
+    BacteriaRecipe,
+]
 
 
 def load(path: str | os.PathLike[str], **functions: Callable[..., Any]) -> Fit:
@@ -42,4 +44,4 @@ def load(path: str | os.PathLike[str], **functions: Callable[..., Any]) -> Fit:
     ...     hi.load(f"{folder}/cancer.nc").posterior.equals(fit.posterior)
     True
     """
-    return storage.load(path, _FACTORIES, **functions)
+    return storage.load(path, {kind.factory: kind for kind in _RECIPES}, format1.upgrade, functions)

@@ -49,10 +49,12 @@ def meta_analysis(
         A formula of trial-level covariates of the effect.
     coding : {"symmetric", "control"}
         "control" makes the baseline the control arm's log odds and puts the whole effect on the
-        treated arm. The answer then depends on which arm is called treated.
+        treated arm. That matters only under a prior of your own on ``baseline``, and the answer
+        then depends on which arm is called treated.
     priors : dict of Prior, optional
         For ``baseline``, ``effect_mean``, ``effect_sd`` and ``beta``, or ``effect`` if there is
-        no population.
+        no population. The default is not on ``baseline`` but on ``overall_log_odds``, those of a
+        trial's two arms together, where it does not touch the effect.
 
     Returns
     -------
@@ -67,6 +69,5 @@ def meta_analysis(
     >>> round(float(hi.fit(model, random_seed=1).posterior["effect"].mean()), 2)
     -0.26
     """
-    options = {"treated": treated, "control": control, "study": study, "pooling": pooling}
-    options |= {"moderators": moderators, "coding": coding, "priors": priors}
-    return MetaAnalysis(data, options).model()
+    options = dict(locals())
+    return MetaAnalysis.new_model(options.pop("data"), options)

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
-from ltsurv.workflow import limits
+from ltsurv.workflow import defaults, limits
 from ltsurv.workflow.coefficients import slopes_of
 from ltsurv.workflow.design import Design
-from ltsurv.workflow.errors import DataWarning, check_choice, listing, refuse_if_new, warn
+from ltsurv.workflow.errors import DataWarning, check_choice, listing, warn
 from ltsurv.workflow.fits import Fit
 from ltsurv.workflow.pooling import (
     POOLINGS,
@@ -20,24 +21,37 @@ from ltsurv.workflow.pooling import (
     separate_effects,
     unpooled_effects,
 )
+from ltsurv.workflow.predictive import at_draws
 from ltsurv.workflow.priors import Prior, shared
 from ltsurv.workflow.statement import Statement
 from ltsurv.workflow.tables import Table
 
 from .discrete import binomial
 from .grouping import beyond
-from .outcomes import Outcome, OutcomeRecipe, Tensors
+from .outcomes import Arrays, Outcome, OutcomeRecipe, Tensors
 
 ARMS = ("treated", "control")
 # The multiple of the effect in each arm's log odds.
 _CODINGS = {"symmetric": (0.5, -0.5), "control": (1.0, 0.0)}
-_EFFECT = Prior("Normal", sigma=2.5)
+_OVERALL = "overall_log_odds"
 
 
 def empirical_logit(events: Any, patients: Any) -> tuple[Any, Any]:
     """The log odds and their precision, with a half added to each cell. No likelihood uses them."""
     yes, no = events + 0.5, patients - events + 0.5
     return np.log(yes / no), yes * no / (yes + no)
+
+
+def midway(overall: Any, effect: Any, treated: Any) -> Any:
+    """The mean of two arms' log odds, given those of both together and the share ``treated``.
+
+    A trial's total events tell of its overall odds and of nothing else, so a prior on those leaves
+    the effect alone, however rare the events or unequal the arms.
+    """
+    arms = treated * pt.sinh((overall - effect) / 2) + (1 - treated) * pt.sinh(
+        (overall + effect) / 2
+    )
+    return overall / 2 + pt.arcsinh(arms)
 
 
 class MetaAnalysis(OutcomeRecipe):
@@ -64,12 +78,9 @@ class MetaAnalysis(OutcomeRecipe):
         self.events, self.patients = {}, {}
         for arm in ARMS:
             self.events[arm], self.patients[arm] = self._arm(arm)
-        if options["treated"][0] == options["control"][0]:
-            refuse_if_new(
-                ValueError("treated= and control= name one column of events. Give each its own.")
-            )
         self.groups = self._studies()
         self.design = Design(options["moderators"], self.table).require_intercept()
+        self.designs = {"X": self.design}
         if self.design.names and self.pooling == "none":
             raise ValueError(
                 'Under pooling="none" each trial has its own effect, which leaves moderators '
@@ -78,6 +89,11 @@ class MetaAnalysis(OutcomeRecipe):
         # A new trial's effect depends on its moderators, so only the remainder is exchangeable.
         moderated = self.pooling == "partial" and self.design.names
         self.exchangeable = "adjusted_effect" if moderated else "effect"
+
+    def vet(self) -> None:
+        super().vet()
+        if self.options["treated"][0] == self.options["control"][0]:
+            raise ValueError("treated= and control= name one column of events. Give each its own.")
         if self.one_baseline and not self.design.names:
             self._warn_if_confounded()
 
@@ -145,14 +161,30 @@ class MetaAnalysis(OutcomeRecipe):
         return arrays | self.covariates(self.design, table)
 
     def outcomes(self, p: Tensors, rows: Tensors) -> list[Outcome]:
-        baseline, effect = p["baseline"], p[self.exchangeable]
-        baseline, effect = (v[rows["group"]] if v.ndim else v for v in (baseline, effect))
+        level, effect = p[_OVERALL if _OVERALL in p else "baseline"], p[self.exchangeable]
+        level, effect = (v[rows["group"]] if v.ndim else v for v in (level, effect))
         if self.design.names:
             effect = effect + rows["X"] @ p["beta"]
+        treated, control = (rows[f"{arm}_patients"] for arm in ARMS)
+        if _OVERALL in p:
+            level = self._baseline(level, effect, treated / (treated + control))
         return [
-            binomial(arm, rows[f"{arm}_patients"], baseline + share * effect)
+            binomial(arm, rows[f"{arm}_patients"], level + share * effect)
             for arm, share in self.shares.items()
         ]
+
+    def _baseline(self, overall: Any, effect: Any, treated: Any) -> TensorVariable:
+        return midway(overall, effect, treated) - (self.shares["treated"] - 0.5) * effect
+
+    def reported(self, effects: Arrays, draws: Arrays) -> dict[str, np.ndarray]:
+        """A new trial's baseline is that of equal arms."""
+        if _OVERALL not in effects:
+            return dict(effects)
+        given = {**draws, **effects}
+        (baseline,) = at_draws(
+            lambda p, _: [self._baseline(p[_OVERALL], p[self.exchangeable], 0.5)], given, {}
+        )
+        return {"baseline": baseline} | {k: v for k, v in effects.items() if k != _OVERALL}
 
     def declare(self, statement: Statement) -> None:
         statement.model.add_coord("study", self.groups.categories)
@@ -160,71 +192,93 @@ class MetaAnalysis(OutcomeRecipe):
             [empirical_logit(self.events[arm].sum(), self.patients[arm].sum()) for arm in ARMS]
         )
         information = 1 / (1 / precision).sum()
-        level = empirical_logit(*(np.sum([*by.values()]) for by in (self.events, self.patients)))
-        baseline = Prior("Normal", mu=level[0], sigma=2.5)
-        beta, shift = slopes_of(statement, "beta", self.design, information=information)
+        events, patients = (sum(by.values()) for by in (self.events, self.patients))
+        level, certainty = empirical_logit(np.sum(events), np.sum(patients))
+        beta = slopes_of(statement, "beta", self.design, information=information)
 
         def mean_effect(name: str) -> TensorVariable:
-            start, step = logit[0] - logit[1], information**-0.5
-            return statement.parameter(name, _EFFECT, start, step=step, shift=shift)
+            prior = defaults.at_centre(defaults.real(), self.design, self.design.labelled("beta"))
+            return statement.parameter(name, prior, logit[0] - logit[1], step=information**-0.5)
 
         if self.one_baseline:
-            statement.parameter("baseline", baseline, level[0], step=level[1] ** -0.5)
+            statement.parameter("baseline", defaults.real(level), level, step=certainty**-0.5)
             mean_effect("effect")
-        elif self.pooling == "complete":
-            sketch = self._sketch(statement, self._explained(beta)).given(1, mean_effect("effect"))
-            unpooled_effects(statement, {"baseline": baseline}, [level[0]], sketch)
+            self.observe(statement, statement.model.named_vars)
+            return
+        name = "baseline" if statement.override("baseline") else _OVERALL
+        unrelated = defaults.unrelated(level, defaults.WIDE, empirical_logit(events, patients)[0])
+        explained, sketch = self._explained(beta), self._sketch(statement, name)
+        if explained is not None:
+            sketch = beyond(sketch, 1, explained)
+        if self.pooling == "complete":
+            effect = mean_effect("effect")
+            unpooled_effects(statement, {name: unrelated}, [level], sketch.given(1, effect))
         elif self.pooling == "none":
-            defaults = {"baseline": baseline, "effect": _EFFECT}
-            unpooled_effects(statement, defaults, [level[0], 0], self._sketch(statement, None))
+            own = defaults.unrelated(0, defaults.WIDE, self.own_effects()[0])
+            _, effect = unpooled_effects(
+                statement, {name: unrelated, "effect": own}, [level, 0], sketch
+            )
         else:
-            self._pool(statement, baseline, mean_effect("effect_mean"), beta)
-        self.observe(statement, statement.model.named_vars)
+            effect = self._pool(statement, name, unrelated, mean_effect("effect_mean"), sketch)
+        if explained is not None:
+            effect = effect + explained
+            if self.pooling == "partial":
+                pm.Deterministic("effect", effect, dims="study")
+        p = statement.model.named_vars
+        if name == _OVERALL:
+            treated = (self.patients["treated"] / patients)[np.argsort(self.groups.codes)]
+            pm.Deterministic(
+                "baseline", self._baseline(p[name], effect, shared(treated)), dims="study"
+            )
+        self.observe(statement, p)
 
     def _pool(
-        self,
-        statement: Statement,
-        default: Prior,
-        mean: TensorVariable,
-        beta: TensorVariable | None,
-    ) -> None:
-        """Effects from one population, and baselines that share nothing."""
-        sd = statement.parameter(
-            "effect_sd", Prior("HalfNormal", sigma=0.5), 0.2, support="positive"
-        )
-        explained = self._explained(beta)
-        sketch = self._sketch(statement, explained)
-        prior = statement.choose("baseline", default)
+        self, statement: Statement, name: str, default: Prior, mean: TensorVariable, sketch: Sketch
+    ) -> TensorVariable:
+        """Effects from one population, and levels ``name`` that share nothing."""
+        events, patients = (sum(by.values()) for by in (self.events, self.patients))
+        informative = int(np.sum((events > 0) & (events < patients))) - len(self.design.names)
+        prior = defaults.spread(0.5, informative)
+        sd = statement.parameter("effect_sd", prior, 0.2, support="positive")
+        prior = statement.choose(name, default)
         if prior.name == "Normal":
-            fixed = prior.tensors()
-            names, root = ["baseline", self.exchangeable], {(0, 0): fixed["sigma"], (1, 1): sd}
-            _, effect = normal_effects(statement, names, [fixed["mu"], mean], root, sketch)
-        else:
-            baseline = separate_effects(statement, "baseline", default, default.parameters["mu"])
-            sketch = sketch.given(0, baseline)
-            (effect,) = normal_effects(statement, [self.exchangeable], [mean], {(0, 0): sd}, sketch)
-        if explained is not None:
-            pm.Deterministic("effect", effect + explained, dims="study")
+            centre, scale = statement.tensors(name, prior).values()
+            names, root = [name, self.exchangeable], {(0, 0): scale, (1, 1): sd}
+            return normal_effects(statement, names, [centre, mean], root, sketch)[1]
+        sketch = sketch.given(
+            0, separate_effects(statement, name, default, default.parameters["mu"])
+        )
+        return normal_effects(statement, [self.exchangeable], [mean], {(0, 0): sd}, sketch)[0]
 
     def _explained(self, beta: TensorVariable | None) -> TensorVariable | None:
         """The moderators' part of each trial's effect."""
         order = np.argsort(self.groups.codes)
         return None if beta is None else shared(self.design.matrix[order]) @ beta
 
-    def _sketch(self, statement: Statement, explained: TensorVariable | None) -> Sketch:
-        """Each arm's log-likelihood, expanded to second order about its empirical logit."""
-        order = np.argsort(self.groups.codes)
-        precision, score = np.zeros((2, 2, len(order))), np.zeros((2, len(order)))
-        for arm, share in self.shares.items():
-            events, patients = self.events[arm][order], self.patients[arm][order]
+    def _sketch(self, statement: Statement, level: str) -> Sketch:
+        """Each trial's log-likelihood in ``level`` and its effect, to second order."""
+        precision, score = np.zeros((2, 2, len(self.table))), np.zeros((2, len(self.table)))
+
+        def add(events: Any, patients: Any, loading: list[float]) -> None:
             logit, information = empirical_logit(events, patients)
             gradient = events - patients * (events + 0.5) / (patients + 1)
-            loading, weights = np.array([1, share]), statement.weights[order]
-            precision += np.outer(loading, loading)[:, :, None] * information * weights
-            score += loading[:, None] * (information * logit + gradient) * weights
-        curvature = [[shared(entry) for entry in row] for row in precision]
-        sketch = Sketch(curvature, [shared(entry) for entry in score])
-        return sketch if explained is None else beyond(sketch, 1, explained)
+            precision[...] += np.outer(loading, loading)[:, :, None] * information
+            score[...] += np.outer(loading, information * logit + gradient)
+
+        if level == _OVERALL:
+            events, patients = (sum(by.values()) for by in (self.events, self.patients))
+            add(events, patients, [1, 0])
+            # The halves that fill a sparse trial's cells are no information.
+            effect, variance = self.own_effects()
+            fewer = np.minimum(events, patients - events)
+            precision[1, 1] = fewer / (fewer + 1) / variance
+            score[1] = precision[1, 1] * effect
+        else:
+            for arm, share in self.shares.items():
+                add(self.events[arm], self.patients[arm], [1, share])
+        order = np.argsort(self.groups.codes)
+        precision, score = ((v * statement.weights)[..., order] for v in (precision, score))
+        return Sketch([list(map(shared, row)) for row in precision], list(map(shared, score)))
 
     def outcome(self) -> dict[str, np.ndarray]:
         return self.events
@@ -256,11 +310,11 @@ class MetaAnalysis(OutcomeRecipe):
                     "the prior."
                 )
                 continue
-            levels = [level for arm in ARMS for level in self.design.cells_without(cells[arm])]
-            if levels:
+            places = {self.design.without(cells[arm]): 0 for arm in ARMS}
+            if where := "; ".join(filter(None, places)):
                 notes.append(
-                    f"In one arm, no patient {what} where {', '.join(dict.fromkeys(levels))}, so "
-                    "the coefficients that compare those trials rest on the prior."
+                    f"In one arm, no patient {what} {where}, so the coefficients that compare "
+                    "those trials rest on the prior."
                 )
             lacking = np.minimum(*cells.values()) == 0
             if self.pooling == "none" and lacking.any():

@@ -16,7 +16,7 @@ from ltsurv.workflow.fits import Fit
 from ltsurv.workflow.parallel import in_threads, slices
 from ltsurv.workflow.predictive import at_draws, check_size
 from ltsurv.workflow.recipe import Recipe
-from ltsurv.workflow.statement import Statement, Term
+from ltsurv.workflow.statement import Statement, Term, logged
 from ltsurv.workflow.tables import Table
 
 Tensors = Mapping[str, TensorVariable]
@@ -81,6 +81,12 @@ class OutcomeRecipe(Recipe):
         if not design.names:
             return {}
         return {key: design.matrix if table is self.table else design.encode(table)}
+
+    def reported(self, effects: Arrays, draws: Arrays) -> dict[str, np.ndarray]:
+        """The effects of a new group in the form that users know, given the fit's ``draws``."""
+        names = {logged(name): name for name in draws}
+        with np.errstate(over="ignore"):
+            return {names.get(k, k): np.exp(v) if k in names else v for k, v in effects.items()}
 
     def outcome_label(self, name: str) -> str:
         """What the user calls an outcome, for the axis of a plot."""

@@ -97,7 +97,7 @@ def new_group(fit: Fit, *, random_seed: Seed = None) -> xr.Dataset:
     >>> list(hi.new_group(fit, random_seed=1))
     ['intercept', 'slope']
     """
-    recipe_of(fit)
+    recipe = recipe_of(fit)
     count = len(effect_names(fit.density))
     if not count:
         raise ValueError(
@@ -105,4 +105,5 @@ def new_group(fit: Fit, *, random_seed: Seed = None) -> xr.Dataset:
             'fit.posterior, or fit with groups and pooling="partial".'
         )
     standard = np.random.default_rng(random_seed).standard_normal((fit.size, count, 1))
-    return xr.Dataset({name: fit.label(v) for name, v in new_effects(fit, standard).items()})
+    effects = recipe.reported(new_effects(fit, standard), fit.draws)
+    return xr.Dataset({name: fit.label(values) for name, values in effects.items()})

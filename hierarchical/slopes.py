@@ -9,46 +9,31 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
-from ltsurv.workflow import formulas
+from ltsurv.workflow import defaults
 from ltsurv.workflow.coefficients import slopes_of
 from ltsurv.workflow.design import Design
 from ltsurv.workflow.errors import DataError, DataWarning, check_choice, listing, warn
 from ltsurv.workflow.fits import Fit
-from ltsurv.workflow.pooling import POOLINGS, Sketch, normal_effects, unpooled_effects
+from ltsurv.workflow.pooling import POOLINGS, Root, Sketch, normal_effects, unpooled_effects
 from ltsurv.workflow.priors import Prior, shared
 from ltsurv.workflow.statement import Statement
 from ltsurv.workflow.tables import Table
 
-from .grouping import refuse_absorbed, residuals, totals
+from .grouping import group_lines, refuse_absorbed, residuals, totals
 from .outcomes import Outcome, OutcomeRecipe, Tensors
 
 _EFFECTS = ("intercept", "slope")
-_WIDE = 2.5
-
-Root = dict[tuple[int, int], Any]
-
-
-class _BesideTime(Design):
-    """Covariates in a model that has its own term in time.
-
-    Time joins the formula, so that ``arm:time`` is coded as a difference of slopes, and then its
-    column is left out.
-    """
-
-    def __init__(self, formula: str, table: Table, time: Any) -> None:
-        self._time = time
-        mentioned = time in formulas.parse(formula).columns
-        super().__init__(f"`{time}` + {formula}" if mentioned else formula, table)
-
-    def _encode(self, columns: dict[str, Any], table: Table) -> np.ndarray:
-        matrix = super()._encode(columns, table)
-        kept = [name != self._time for name in self.names]
-        self.names = [name for name in self.names if name != self._time]
-        return np.ascontiguousarray(matrix[:, kept])
 
 
 class Longitudinal(OutcomeRecipe):
-    """The recipe of `longitudinal`."""
+    """The recipe of `longitudinal`.
+
+    Attributes
+    ----------
+    anchor : float
+        The time at which the priors of the groups' spread hold. Far from the data, intercepts and
+        slopes are correlated almost perfectly whatever the groups do.
+    """
 
     factory = "longitudinal"
     groups: pd.Categorical
@@ -60,25 +45,38 @@ class Longitudinal(OutcomeRecipe):
         self.time_column, self.group_column = options["time"], options["group"]
         self.y, self.time = self._varying(options["y"]), self._varying(self.time_column)
         self.groups = self.table.groups(self.group_column)
-        design = _BesideTime(options["formula"], self.table, self.time_column)
-        self.design = design.require_intercept().excluding(options["y"])
-        everyone = np.zeros(len(self.table), int)
-        refuse_absorbed(design, everyone, self.time, "time, which has its own slope. Remove them.")
+        self.anchor = options.get("anchor", float(self.time.min()))
+        # Time joins the formula, so that arm:time is coded as a difference of slopes.
+        self._with_time = Design(options["formula"], self.table, leading=self.time_column)
+        self.design = self._with_time.require_intercept().after_leading()
+        self.designs = {"X": self.design}
         if self.pooling == "none":
             why = 'the groups\' own lines. Use pooling="partial", or remove them.'
-            refuse_absorbed(design, self.groups.codes, self.time, why)
+            refuse_absorbed(self.design, self.groups.codes, self.time, why)
+        # A new group's line depends on its covariates, so only the remainder is exchangeable.
+        self._of_groups = {}
+        if self.pooling == "partial":
+            lines = group_lines(self.design, self.table, self.groups.codes, self.time_column)
+            self._of_groups = {k: v for k, v in zip(_EFFECTS, lines, strict=True) if v.any()}
+        self.exchangeable = [f"adjusted_{k}" if k in self._of_groups else k for k in _EFFECTS]
 
-        self.slope_unit = self.y.std() / self.time.std()
-        # An intercept is less certain the further the data lie from time 0.
-        self.intercept_unit = np.hypot(self.y.std(), self.slope_unit * self.time.mean())
+    @property
+    def outcome_columns(self) -> list[Any]:
+        return [self.options["y"]]
+
+    def vet(self) -> None:
+        super().vet()
         nearest = float(np.clip(0, self.time.min(), self.time.max()))
-        self.anchor = nearest if abs(nearest) > np.ptp(self.time) / 2 else 0.0
-        if self.anchor and self.pooling == "partial" and not options["correlated"]:
+        far = abs(nearest) > np.ptp(self.time) / 2
+        if far and self.pooling == "partial" and not self.options["correlated"]:
             warn(
                 f'correlated=False makes slopes independent of the level at "{self.time_column}" = '
-                f"0, far from the data. Subtract {self.anchor:g} from it, or use correlated=True.",
+                f"0, far from the data. Subtract {nearest:g} from it, or use correlated=True.",
                 DataWarning,
             )
+
+    def settled(self) -> dict[str, Any]:
+        return self.options | {"anchor": self.anchor}
 
     def _varying(self, column: Any) -> np.ndarray:
         values = self.table.numbers(column)
@@ -94,7 +92,7 @@ class Longitudinal(OutcomeRecipe):
         return arrays | self.covariates(self.design, table)
 
     def outcomes(self, p: Tensors, rows: Tensors) -> list[Outcome]:
-        intercept, slope = p["intercept"], p["slope"]
+        intercept, slope = (p[name] for name in self.exchangeable)
         if self.pooling != "complete":
             intercept, slope = intercept[rows["group"]], slope[rows["group"]]
         mean = intercept + slope * rows["time"]
@@ -102,92 +100,79 @@ class Longitudinal(OutcomeRecipe):
             mean = mean + rows["X"] @ p["beta"]
         return [Outcome("y", pm.Normal.dist(mean, p["sigma"]), mean)]
 
-    def _least_squares(self) -> tuple[float, float, np.ndarray, np.ndarray]:
-        """One line through all the rows: intercept, slope, coefficients and residuals."""
-        columns = np.column_stack([self.time, self.design.matrix])
-        centre, spread = columns.mean(axis=0), columns.std(axis=0)
-        slopes = np.linalg.lstsq((columns - centre) / spread, self.y - self.y.mean())[0] / spread
-        intercept = self.y.mean() - centre @ slopes
-        return intercept, slopes[0], slopes[1:], self.y - intercept - columns @ slopes
-
     def declare(self, statement: Statement) -> None:
         statement.model.add_coord("group", self.groups.categories)
-        intercept, slope, coefficients, left = self._least_squares()
-        unit, separate = self.y.std(), self.pooling != "complete"
+        whole, unit, separate = self._with_time, self.y.std(), self.pooling != "complete"
+        # One line through all the rows gives the start.
+        slopes = whole.least_squares(self.y, self.weights)
+        intercept = self.y.mean() - whole.mean @ slopes
+        left = self.y - intercept - whole.matrix @ slopes
         scatter = max(left.std(), 1e-6 * unit)
         noise = residuals(left, self.groups.codes, self.time).std() if separate else scatter
         noise = noise if noise > 1e-6 * unit else scatter / 2
         step = scatter / np.sqrt(len(self.groups.categories) if separate else len(self.y))
 
-        beta, shift = slopes_of(
-            statement, "beta", self.design, information=step**-2, unit=unit, slopes=coefficients
-        )
-        shift = 0.0 if shift is None else shift
-        level = Prior("Normal", mu=self.y.mean(), sigma=_WIDE * unit)
-        trend = Prior("Normal", sigma=_WIDE * self.slope_unit)
-        sigma = statement.parameter(
-            "sigma", Prior("HalfNormal", sigma=unit), noise, support="positive"
-        )
+        rough = {"information": step**-2, "unit": unit, "slopes": slopes[1:]}
+        beta = slopes_of(statement, "beta", self.design, **rough)
+        sigma = statement.parameter("sigma", defaults.spread(unit), noise, support="positive")
+        suffix = "_mean" if self.pooling == "partial" else ""
+        names = [f"slope{suffix}", *self.design.labelled("beta")]
+        trend = defaults.slopes(whole, names, unit)[0]
+        level = defaults.at_centre(defaults.real(self.y.mean(), defaults.WIDE * unit), whole, names)
         if self.pooling == "none":
+            priors = self._unrelated(statement, level, trend, intercept)
             sketch = self._sketch(statement, beta, sigma)
-            self._separate(statement, level, trend, [intercept, slope], shift, sketch)
+            unpooled_effects(statement, priors, [intercept, slopes[0]], sketch)
         else:
-            suffix = "_mean" if separate else ""
-            b = statement.parameter(f"slope{suffix}", trend, slope, step=step / self.time.std())
-            shift = shift + b * shared(self.time.mean())
-            a = statement.parameter(f"intercept{suffix}", level, intercept, step=step, shift=shift)
+            b = statement.parameter(names[0], trend, slopes[0], step=step / self.time.std())
+            a = statement.parameter(f"intercept{suffix}", level, intercept, step=step)
             if separate:
                 root, sketch = self._root(statement, scatter), self._sketch(statement, beta, sigma)
-                normal_effects(statement, _EFFECTS, [a, b], root, sketch)
+                normal_effects(statement, self.exchangeable, [a, b], root, sketch)
+        for name, matrix in self._of_groups.items():
+            own = statement.model[f"adjusted_{name}"] + shared(matrix) @ beta
+            pm.Deterministic(name, own, dims="group")
         self.observe(statement, statement.model.named_vars)
 
-    def _separate(
-        self,
-        statement: Statement,
-        level: Prior,
-        trend: Prior,
-        start: list[float],
-        shift: Any,
-        sketch: Sketch,
-    ) -> None:
-        """Lines that share nothing. The default prior is on each line's level amid the data."""
-        if any(statement.override(name) for name in _EFFECTS):
-            reach = np.hypot(self.intercept_unit, start[0] - self.y.mean())
-            wide = Prior("Normal", mu=self.y.mean(), sigma=_WIDE * reach)
-            unpooled_effects(statement, {"intercept": wide, "slope": trend}, start, sketch)
-            return
-        statement.priors |= {"intercept": (level, "at the mean covariates"), "slope": (trend, "")}
-        a, b = level.tensors(), trend.tensors()
-        tilt = -shared(self.time.mean()) * b["sigma"]
-        root = {(0, 0): a["sigma"], (0, 1): tilt, (1, 1): b["sigma"]}
-        normal_effects(statement, _EFFECTS, [a["mu"] - shift, b["mu"]], root, sketch, pooled=False)
+    def _unrelated(
+        self, statement: Statement, level: Prior, trend: Prior, start: float
+    ) -> dict[str, Prior]:
+        """The defaults of lines that share nothing, from those of their mean."""
+        lag = residuals(self.time, self.groups.codes)
+        # A group that spans a short time may be steep, and so far off at the typical time.
+        steep = trend.spread * (self.time.std() / lag.std() if lag.any() else 1)
+        reach, plus = np.hypot(level.spread, steep * (self.time - lag).std()), dict(level.plus)
+        if (statement.override("slope") or Prior("Normal")).name != "Normal":
+            reach = np.hypot(reach, np.hypot(steep * plus.pop("slope"), start - self.y.mean()))
+        return {
+            "intercept": defaults.unrelated(self.y.mean(), reach).moved(plus, level.where),
+            "slope": defaults.unrelated(0, steep).moved(trend.plus, trend.where),
+        }
 
     def _root(self, statement: Statement, scatter: float) -> Root:
         """A square root of the covariance of the groups' intercepts and slopes."""
-
-        def sd(name: str, unit: float, start: float) -> TensorVariable:
-            return statement.parameter(
-                name, Prior("HalfNormal", sigma=unit), start, support="positive"
-            )
-
-        slope_sd = sd("slope_sd", self.slope_unit, scatter / self.time.std() / 3)
-        if not self.options["correlated"]:
-            return {(0, 0): sd("intercept_sd", self.intercept_unit, scatter / 2), (1, 1): slope_sd}
-
-        # Far from the data, intercepts and slopes are correlated almost perfectly whatever the
-        # groups do. The default priors are then stated where the data begin.
         stated = [statement.override(name) for name in ("intercept_sd", "correlation")]
-        anchor = 0.0 if any(stated) else self.anchor
+        anchor = self.anchor if self.options["correlated"] and not any(stated) else 0.0
         names = ("level_sd", "level_correlation") if anchor else ("intercept_sd", "correlation")
-        unit = np.hypot(self.y.std(), self.slope_unit * (self.time.mean() - anchor))
-        level_sd = sd(names[0], unit, scatter / 2)
-        uniform = Prior("Uniform", lower=-1, upper=1)
+        where = f"at time {anchor:g}" if anchor else ""
+
+        def sd(name: str, unit: float, start: float, where: str = "") -> TensorVariable:
+            prior = defaults.spread(unit, len(self.groups.categories)).noted(where, default=True)
+            return statement.parameter(name, prior, start, support="positive")
+
+        steep = self.y.std() / self.time.std()
+        slope_sd = sd("slope_sd", steep, scatter / self.time.std() / 3)
+        reach = np.hypot(self.y.std(), steep * (self.time.mean() - anchor))
+        level_sd = sd(names[0], reach, scatter / 2, where)
+        if not self.options["correlated"]:
+            if stated[1]:
+                raise ValueError('priors= names "correlation", which correlated=False leaves out.')
+            return {(0, 0): level_sd, (1, 1): slope_sd}
+        uniform = defaults.correlation().noted(where, default=True)
         rho = statement.parameter(names[1], uniform, 0, support="correlation")
         along, across = rho * slope_sd, pt.sqrt(1 - rho**2) * slope_sd
         if not anchor:
             return {(0, 0): level_sd, (1, 0): along, (1, 1): across}
-        for name in names:
-            statement.priors[name] = (statement.priors[name][0], f"at time {anchor:g}")
         back = shared(anchor)
         first, second = level_sd - back * along, -back * across
         intercept_sd = pm.Deterministic("intercept_sd", pt.sqrt(first**2 + second**2))
@@ -223,6 +208,10 @@ class Longitudinal(OutcomeRecipe):
             "Model": f"{self.options['y']} linear in {self.time_column}, pooling {self.pooling}",
             "Data": f"{len(self.y):,} rows in {len(self.groups.categories):,} groups",
         } | covariates
+
+    def reading(self) -> str:
+        covariates = ", with covariates at zero and factors at their first level"
+        return f"Intercepts hold at {self.time_column} = 0{covariates * bool(self.design.names)}"
 
     def review(self, fit: Fit) -> list[str]:
         times = pd.Series(self.time).groupby(self.groups.codes).nunique().to_numpy()
@@ -282,6 +271,8 @@ def longitudinal(
     pm.Model
         With ``intercept`` (at time 0) and ``slope`` along ``group``, ``intercept_mean``,
         ``intercept_sd``, ``slope_mean``, ``slope_sd``, ``correlation``, ``sigma`` and ``beta``.
+        A group's line includes the covariates that have one value in each group, and
+        ``adjusted_intercept`` and ``adjusted_slope`` leave them out.
 
     Examples
     --------
@@ -289,5 +280,5 @@ def longitudinal(
     >>> round(float(hi.fit(model, random_seed=1).posterior["sigma"].mean()))
     26
     """
-    options = {"formula": formula, "y": y, "time": time, "group": group, "pooling": pooling}
-    return Longitudinal(data, options | {"correlated": correlated, "priors": priors}).model()
+    options = dict(locals())
+    return Longitudinal.new_model(options.pop("data"), options)

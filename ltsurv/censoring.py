@@ -7,10 +7,12 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from .workflow.errors import DataError, DataWarning, listing, suggestion, warn
+from .events import read_events
+from .workflow.errors import DataError
 from .workflow.tables import Table
 
-_EVENT_NAMES = {"event", "status", "cens", "censor", "censored", "dead", "death", "died", "failed"}
+# A hazard at exit overstates a long follow-up's, and a cohort may be healthier than its population.
+_IMPLAUSIBLE = 4
 
 
 class Lifetimes(NamedTuple):
@@ -69,10 +71,13 @@ class Lifetimes(NamedTuple):
         return np.cumsum(entered - left)[:-1]
 
 
-def read_times(table: Table, time: Any, event: Any, event_value: Any, entry: Any) -> Lifetimes:
+def read_times(
+    table: Table, time: Any, event: Any, event_value: Any, entry: Any, censored: Any = None
+) -> Lifetimes:
     """Check the columns that give the outcome."""
-    if event is None and event_value is not None:
-        raise ValueError("event_value= needs event=, the name of the column that holds it.")
+    coding = event_value, censored
+    if event is None and any(value is not None for value in coding):
+        raise ValueError("event_value= and censored= need event=, the column that holds them.")
     if isinstance(time, tuple | list):
         if len(time) != 2 or event is not None:
             raise ValueError(
@@ -87,7 +92,7 @@ def read_times(table: Table, time: Any, event: Any, event_value: Any, entry: Any
         table.refuse(time, lower > upper, f'is above "{last}"', "Are the bounds swapped?")
     else:
         last, lower = time, table.non_negative(time)
-        happened = _all_events(table) if event is None else _read_events(table, event, event_value)
+        happened = True if event is None else read_events(table, event, *coding)
         upper = np.where(happened, lower, np.inf)
     table.refuse(
         last,
@@ -109,42 +114,16 @@ def read_times(table: Table, time: Any, event: Any, event_value: Any, entry: Any
     return times._replace(lower=np.maximum(lower, start), entry=start)
 
 
-def _all_events(table: Table) -> np.ndarray:
-    """Without ``event=`` nothing is censored. Say so if a column suggests otherwise."""
-    for name, column in table.frame.items():
-        if str(name).strip().casefold() in _EVENT_NAMES and column.nunique() > 1:
-            warn(
-                f'Every row counts as an event, and column "{name}" is not read. If it marks '
-                f'censoring, pass event="{name}". If not, drop or rename it.',
-                DataWarning,
-            )
-    return np.ones(len(table), bool)
-
-
-def _read_events(table: Table, name: Any, event_value: Any) -> np.ndarray:
-    if event_value is None:
-        labels = table.labels(name, confirmed=True)
-        held = list(labels.categories)
-        odd = np.array([isinstance(value, str) or value not in (0, 1) for value in held])
-        table.refuse(
-            name,
-            odd[labels.codes],
-            f"holds {listing(held)}, and is not 0 (censored) or 1 (event)",
-            "Pass event_value= to say which value is the event.",
-        )
-        return np.array([value == 1 for value in held])[labels.codes]
-    if np.ndim(event_value):
-        raise ValueError(f"event_value= takes one value. Recode {event_value} to one first.")
-    column = table.covariate(name, as_factor=False)
-    happened = np.asarray(column, dtype=object) == event_value
-    held = sorted(set(column), key=str)
-    hint = suggestion(event_value, held)
-    if not happened.any() and (len(held) > 1 or hint):
+def check_background(name: Any, hazard: np.ndarray, times: Lifetimes) -> None:
+    """Refuse a background hazard that by itself implies many times the deaths that were seen."""
+    implied = times.weights @ (hazard * (times.typical - times.entry))
+    seen = times.weights @ times.failed
+    if implied > _IMPLAUSIBLE * (seen + 3 * np.sqrt(seen) + 3):
         raise DataError(
-            f'Column "{name}" never holds event_value={event_value!r}: its rows hold '
-            f"{listing(held)}.{hint or ' Pass the one that marks an event.'}"
+            f'The rates in column "{name}" imply {implied:,.0f} deaths, and {seen:,.0f} were seen. '
+            "They must be in the unit of the times. If they are yearly and the times are days or "
+            "months, divide them by 365.25 or 12. If they are per 1,000 people, divide by that."
         )
-    return happened
 
 
 def log_likelihood(kind: str, lifetime: Any, rows: Mapping[str, Any]) -> Any:

@@ -4,11 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .workflow import defaults
 from .workflow.density import Density
 from .workflow.likelihood import Likelihood
 from .workflow.mode import maximise
 from .workflow.pooling import Sketch, normal_effects
-from .workflow.priors import Prior, shared
+from .workflow.priors import shared
 from .workflow.statement import Statement
 from .workflow.target import Target
 
@@ -26,11 +27,11 @@ class GroupCurves(NamedTuple):
         return cls(np.zeros(groups), np.zeros(groups), np.zeros((groups, columns)))
 
 
-def declare_frailty(statement: Statement, beta: Any, curves: GroupCurves) -> Any:
-    """Declare ``frailty_sd`` and the effects."""
-    sd = statement.parameter("frailty_sd", Prior("HalfNormal", sigma=1), 0.5, support="positive")
+def declare_frailty(statement: Statement, curves: GroupCurves, informative: int) -> Any:
+    """Declare ``frailty_sd`` and the effects, given the number of groups that have events."""
+    sd = statement.parameter("frailty_sd", defaults.spread(1, informative), 0.5, support="positive")
     precision = shared(curves.precision)
-    score = shared(curves.score) - precision * (shared(curves.covariates) @ beta)
+    score = shared(curves.score) - precision * (shared(curves.covariates) @ statement.model["beta"])
     return normal_effects(
         statement, ["frailty"], [0.0], {(0, 0): sd}, Sketch([[precision]], [score])
     )[0]

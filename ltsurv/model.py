@@ -19,6 +19,7 @@ def regression(
     event: str | None = None,
     family: str | Family = "ltw",
     event_value: Any = None,
+    censored: Any = None,
     entry: str | None = None,
     weights: str | None = None,
     shape_formula: str | None = None,
@@ -50,7 +51,9 @@ def regression(
     family : str or Family
         One of `FAMILIES`, "spline", or "lt\_" before a name for its logarithm transform.
     event_value : optional
-        The value of ``event`` that marks an event. Every other value is then censoring.
+        The value of ``event`` that marks an event.
+    censored : value or list, optional
+        The values that mean censoring. It is needed when ``event`` holds more than two values.
     entry : str, optional
         The column of times at which rows came under observation.
     weights : str, optional
@@ -68,7 +71,8 @@ def regression(
     scores : dict of str to list, optional
         Columns whose labels enter as one number: 1, 2, ... in the order listed.
     priors : dict of str to Prior, optional
-        Replaces defaults by name: "beta", "beta[age]", "k" and so on. A printed fit lists them.
+        Replaces defaults by name: "beta" for all the slopes, "beta[age]", "beta[Intercept]", "k"
+        and so on. A printed fit lists them.
 
     Returns
     -------
@@ -84,7 +88,7 @@ def regression(
     options = {name: value for name, value in locals().items() if name != "data"}
     if isinstance(cure, bool):
         options["cure"] = "1" if cure else None
-    return SurvivalRecipe(data, options).model()
+    return SurvivalRecipe.new_model(data, options)
 
 
 def load(path: str | os.PathLike[str], **functions: Any) -> Fit:
@@ -104,6 +108,7 @@ def load(path: str | os.PathLike[str], **functions: Any) -> Fit:
     ...     lt.load(f"{folder}/ltw.nc").method
     'independence'
     """
+    from .format1 import upgrade
     from .workflow import storage
 
-    return storage.load(path, {SurvivalRecipe.factory: regression}, **functions)
+    return storage.load(path, {SurvivalRecipe.factory: SurvivalRecipe}, upgrade, functions)

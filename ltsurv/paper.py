@@ -30,7 +30,7 @@ def model(family: str, data: Any = None) -> pm.Model:
     ('Intercept', 'karno', 'celltype', 'diagtime', 'age', 'prior', 'trt')
     """
     check_choice("family", family, ("lte", "ltw"))
-    priors = {"beta": Prior("Normal", mu=0, sigma=1000)}
+    priors = dict.fromkeys(["beta[Intercept]", "beta"], Prior("Normal", mu=0, sigma=1000))
     if family == "ltw":
         priors["k"] = Prior("HalfCauchy", beta=5)
     return regression(

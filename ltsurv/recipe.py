@@ -8,25 +8,30 @@ import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
 
-from . import families
-from .censoring import log_likelihood, read_times
+from . import families, review
+from .censoring import check_background, log_likelihood, read_times
 from .distributions import law_of
+from .events import refuse_unread
 from .families.spline import place_knots, spline
 from .families.transforms import log_transform, with_cure
 from .frailty import GroupCurves, declare_frailty, sketch_groups
+from .parameters import declare_lifetime
 from .workflow import limits
-from .workflow.coefficients import coefficients, slopes_of
 from .workflow.density import Density, Draws
 from .workflow.design import Design
 from .workflow.errors import DataError
 from .workflow.fits import Fit
 from .workflow.predictive import at_draws
-from .workflow.priors import Prior
 from .workflow.recipe import Recipe
-from .workflow.statement import Statement, Term
+from .workflow.statement import Statement, Term, log_of
 from .workflow.tables import Table
 
 _STILL_AT_RISK = 0.05
+_WHOLE_WEIGHTS = (
+    "A weight is the number of observations that a row stands for. Sampling or propensity weights "
+    "are not counts, and a posterior that took them so would have the wrong width: put what they "
+    "adjust for in the formula, and use standardize= in a prediction."
+)
 
 
 class SurvivalRecipe(Recipe):
@@ -37,9 +42,11 @@ class SurvivalRecipe(Recipe):
     def __init__(self, data: Any, options: Mapping[str, Any]) -> None:
         super().__init__(data, options)
         table, get = self.table, self.options.get
-        self.times = read_times(table, get("time"), get("event"), get("event_value"), get("entry"))
+        self.times = read_times(
+            table, *map(get, ("time", "event", "event_value", "entry", "censored"))
+        )
         if get("weights") is not None:
-            self.weights = table.counts(get("weights"))
+            self.weights = table.counts(get("weights"), _WHOLE_WEIGHTS)
             total = self.weights.sum(dtype=float)
             limits.OBSERVATIONS.check(total, "The weights add up to", "Are they frequencies?")
             self.times = self.times._replace(weights=1.0 * self.weights)
@@ -51,33 +58,45 @@ class SurvivalRecipe(Recipe):
         self.strata = self.times.failed
 
         self.design = Design(self.options["formula"], table, self.weights, get("scores"))
-        self.designs = {"x": self.design}
+        self.designs: dict[str, Design] = {"x": self.design}
         for name, option in (("shape_x", "shape_formula"), ("cure_x", "cure")):
             if (formula := get(option)) is not None:
                 self.designs[name] = Design(
                     formula, table, self.weights, get("scores")
                 ).require_intercept()
-        time = self.options["time"]
-        bounds = time if isinstance(time, tuple | list) else [time]
-        for design in self.designs.values():
-            design.excluding(*bounds, get("event"))
         self.covariates = list({c: 0 for design in self.designs.values() for c in design.columns})
         if unused := [name for name in get("scores") or () if name not in self.covariates]:
             raise ValueError(f"scores= names {unused}, which no formula uses.")
         self.uncured = self._baseline()
         self.family = with_cure(self.uncured) if "cure_x" in self.designs else self.uncured
-        if "shape_x" in self.designs and (self._is_spline or not self.uncured.shapes):
+        if "shape_x" in self.designs and (self.is_spline or not self.uncured.shapes):
             raise ValueError(
                 f'The "{self.family.name}" family has no shape parameter for shape_formula=. '
                 "Choose a family that has one, such as weibull."
             )
 
     @property
-    def _is_spline(self) -> bool:
+    def outcome_columns(self) -> list[Any]:
+        time = self.options["time"]
+        return [*(time if isinstance(time, tuple | list) else [time]), self.options["event"]]
+
+    def vet(self) -> None:
+        super().vet()
+        if self.options["event"] is None and not isinstance(self.options["time"], tuple | list):
+            refuse_unread(self.table)
+        if self.background is not None:
+            check_background(self.options["background_hazard"], self.background, self.times)
+
+    def settled(self) -> dict[str, Any]:
+        return self.options | ({"knots": self.family.knots} if self.is_spline else {})
+
+    @property
+    def is_spline(self) -> bool:
+        """Whether the baseline hazard is a spline."""
         return self.options["family"] in families.SPLINES
 
     def _baseline(self) -> families.Family:
-        if not self._is_spline:
+        if not self.is_spline:
             if self.options.get("knots") is not None:
                 raise ValueError('knots= applies only to family="spline".')
             return families.lookup(self.options["family"])
@@ -103,7 +122,7 @@ class SurvivalRecipe(Recipe):
         eta = rows["x"] @ p["beta"]
         if "group" in rows:
             eta = eta + p["frailty"][rows["group"]]
-        if self._is_spline:
+        if self.is_spline:
             # The log weights are a random walk, centred so that the intercept sets their level.
             count = len(self.uncured.shapes)
             walk = np.tri(count, count - 1, -1)
@@ -112,9 +131,9 @@ class SurvivalRecipe(Recipe):
         else:
             shapes = [p[shape.name] for shape in self.uncured.shapes]
         if "shape_beta" in p:
-            change = rows["shape_x"] @ p["shape_beta"]
-            positive = self.uncured.shapes[0].support == "positive"
-            shapes[0] = pt.exp(pt.log(shapes[0]) + change) if positive else shapes[0] + change
+            first, change = self.uncured.shapes[0], rows["shape_x"] @ p["shape_beta"]
+            positive = first.support == "positive"
+            shapes[0] = pt.exp(log_of(p, first.name) + change) if positive else shapes[0] + change
         return [eta, *shapes, *([rows["cure_x"] @ p["cure_beta"]] if "cure_x" in rows else [])]
 
     def parameters(self, draws: Draws, table: Table | None = None) -> list[np.ndarray]:
@@ -129,12 +148,15 @@ class SurvivalRecipe(Recipe):
         return self.build(lambda statement: self.declare(statement, curves), weights)
 
     def declare(self, statement: Statement, curves: GroupCurves | None = None) -> None:
-        p = self._declare_parameters(statement)
-        arrays = self._inputs()
+        count = 0 if self.groups is None else len(self.groups.categories)
+        model = (self.uncured, self.times, self.designs)
+        declare_lifetime(statement, *model, groups=count, spline=self.is_spline)
+        p, arrays = statement.model.named_vars, self._inputs()
         if self.groups is not None:
-            curves = curves or GroupCurves.flat(len(self.groups.categories), arrays["x"].shape[1])
+            curves = curves or GroupCurves.flat(count, arrays["x"].shape[1])
             statement.model.add_coord(self.group_dim, self.groups.categories)
-            p["frailty"] = declare_frailty(statement, p["beta"], curves)
+            informative = len(np.unique(self.groups.codes[self.times.failed & (self.weights > 0)]))
+            declare_frailty(statement, curves, informative)
             arrays["group"] = self.groups.codes.astype(np.int64)
         arrays |= {name: getattr(self.times, name) for name in ("lower", "upper", "entry")}
         if self.background is not None:
@@ -151,65 +173,6 @@ class SurvivalRecipe(Recipe):
                 pointwise = log_likelihood(kind, law_of(self.family)(pt.exp(eta), *shapes), inputs)
                 potential = pm.Potential(kind, weight * pointwise, dims=f"{kind}_row")
                 statement.terms.append(Term(pointwise, tuple(inputs.values()), rows, (potential,)))
-
-    def _declare_parameters(self, statement: Statement) -> dict[str, Any]:
-        times, weights = self.times, self.weights
-        events = max(1.0, weights @ times.failed)
-        # The mean lifetime under a constant hazard sets the scale of every default prior.
-        lifetime = weights @ (times.typical - times.entry) / events
-        sign = 1 if self.family.ratio == "time ratio" else -1
-        level = sign * np.log(max(lifetime, weights @ times.typical / weights.sum()))
-        log_time = np.log(np.maximum(times.typical, 1e-3 * times.typical.mean()))
-        p = {
-            "beta": coefficients(
-                statement,
-                "beta",
-                self.design,
-                information=events,
-                slopes=sign * self.design.least_squares(log_time, weights),
-                intercept=Prior("Normal", mu=level, sigma=5),
-                level=level,
-            )
-        }
-        step = (1 + events) ** -0.5
-        if self._is_spline:
-            statement.model.add_coord("step", range(1, len(self.uncured.shapes)))
-            smooth = Prior("StudentT", nu=7, sigma=0.5)
-            p["spline_steps"] = statement.parameter(
-                "spline_steps", smooth, 0, step=step, dims="step"
-            )
-        typical = np.sqrt(weights @ times.typical**2 / weights.sum())
-        for position, shape in enumerate(() if self._is_spline else self.uncured.shapes):
-            unit, shift = 1 / typical if shape.per_time else 1.0, None
-            if not position and "shape_x" in self.designs:
-                slopes, shift = slopes_of(
-                    statement,
-                    "shape_beta",
-                    self.designs["shape_x"],
-                    information=events / unit**2,
-                    unit=0.2 * unit * shape.sd,
-                )
-                p |= {} if slopes is None else {"shape_beta": slopes}
-            start = float(shape.support == "positive")
-            p[shape.name] = statement.parameter(
-                shape.name,
-                shape.default(typical),
-                start,
-                support=shape.support,
-                step=step * unit,
-                shift=shift,
-            )
-        if "cure_x" in self.designs:
-            p["cure_beta"] = coefficients(
-                statement,
-                "cure_beta",
-                self.designs["cure_x"],
-                information=events / 10,
-                unit=0.6,
-                intercept=Prior("Normal", sigma=1.5),
-                level=np.log((weights.sum() - events + 1) / (weights.sum() + events + 1)),
-            )
-        return p
 
     def outcome(self) -> dict[str, np.ndarray]:
         observed = {"lower": self.times.lower, "upper": self.times.upper}
@@ -238,10 +201,15 @@ class SurvivalRecipe(Recipe):
             "Model": f"{self.family.name} regression on {self.design.formula}",
             "Data": f"{size}: {', '.join(counts)}",
         }
-        if (event := self.options.get("event_value")) is not None:
-            others = self.table.used()[self.options["event"]][~self.times.failed].unique()
-            others = [f"{value:g}" if isinstance(value, float) else str(value) for value in others]
-            facts["Coding"] = f"event {event}; censored {', '.join(others[:8]) or 'none'}"
+        if any(self.options.get(name) is not None for name in ("event_value", "censored")):
+            column = self.table.used()[self.options["event"]]
+            event, others = (
+                ", ".join(f"{v:g}" if isinstance(v, float) else str(v) for v in values[:8])
+                for values in (
+                    column[rows].unique() for rows in (self.times.failed, ~self.times.failed)
+                )
+            )
+            facts["Coding"] = f"event {event or 'none'}; censored {others or 'none'}"
         for option in ("shape_formula", "cure", "frailty", "background_hazard"):
             if self.options.get(option) is not None:
                 facts[option.replace("_", " ").capitalize()] = str(self.options[option])
@@ -253,7 +221,13 @@ class SurvivalRecipe(Recipe):
         among = ", among the uncured" if "cure_x" in self.designs else ""
         within = ", within a group" if self.groups is not None else ""
         excess = ", for the excess hazard" if self.background is not None else ""
-        return f"exp(beta) is a {self.family.ratio}{among}{within}{excess}"
+        scale = "time scale" if self.family.ratio == "time ratio" else "baseline hazard's level"
+        level = (
+            f". beta[Intercept] is the log of the {scale}, with covariates at zero and factors at "
+            "their first level"
+        )
+        ratio = f"exp(beta) is a {self.family.ratio}{among}{within}{excess}"
+        return ratio + level * self.design.intercept
 
     def review(self, fit: Fit) -> list[str]:
         events = self.weights * self.times.failed
@@ -262,15 +236,9 @@ class SurvivalRecipe(Recipe):
                 "There are no events. The data give only a lower bound on survival, and every "
                 f"estimate ({', '.join(fit.draws)}) rests on the prior."
             ]
-        notes = []
-        cells = {
-            cell: 0 for design in self.designs.values() for cell in design.cells_without(events)
-        }
-        if cells:
-            notes.append(
-                f"There are no events where {'; '.join(cells)}. The data bound the coefficients "
-                "of those rows on one side only, and the other side rests on the prior."
-            )
+        notes = review.one_sided(self.times, self.designs) + review.few_groups(self.groups)
+        if not self.is_spline:
+            notes += review.shapeless(self.times, self.designs, self.uncured)
         if "cure_x" in self.designs and (left := self._uncured_at_end(fit)) > _STILL_AT_RISK:
             notes.append(
                 f"The follow-up cannot identify the cure fraction: {left:.0%} of the uncured are "

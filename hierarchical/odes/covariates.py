@@ -9,9 +9,7 @@ import pandas as pd
 from ltsurv.workflow.design import Design
 from ltsurv.workflow.tables import Table
 
-
-def _first_rows(codes: np.ndarray) -> np.ndarray:
-    return np.unique(codes, return_index=True)[1]
+from ..grouping import first_rows
 
 
 class GroupDesign(Design):
@@ -28,7 +26,7 @@ class GroupDesign(Design):
         self._shares = 1 / np.bincount(groups.codes)[groups.codes]
         super().__init__(formula, table, self._shares)
         self.require_intercept()
-        self.by_group = self.matrix[_first_rows(groups.codes)]
+        self.by_group = self.matrix[first_rows(groups.codes)]
 
     def slopes(self, values: np.ndarray) -> np.ndarray:
         """The slopes of a regression of one value for each group on the covariates."""
@@ -38,7 +36,7 @@ class GroupDesign(Design):
 def refuse_changes(table: Table, column: Any, codes: np.ndarray, remedy: str) -> None:
     """Refuse a column that has more than one value in a group."""
     values = pd.factorize(table.column(column))[0]
-    changed = values != values[_first_rows(codes)][codes]
+    changed = values != values[first_rows(codes)][codes]
     table.refuse(column, changed, "changes within a group", remedy)
 
 
@@ -51,7 +49,7 @@ def completed(new: Table, fitted: Table, group: Any, columns: Iterable[Any]) -> 
     seen = known.categories.astype(object).get_indexer(labels.categories)
     if (seen < 0).any():
         return new
-    rows, frame = _first_rows(known.codes)[seen][labels.codes], new.frame.copy()
+    rows, frame = first_rows(known.codes)[seen][labels.codes], new.frame.copy()
     for column in missing:
         frame[column] = fitted.column(column).array[rows]
     return Table(frame)

@@ -63,8 +63,8 @@ def ode(
         Covariates of the unknowns, such as ``{"k": "diet"}``, with one value in each group.
         :math:`x_g \beta` adds to ``k`` on the scale on which it is Normal between groups, and
         ``k_beta`` holds :math:`\beta`. ``k_median``, or a shared ``k``, is then the value at
-        :math:`x = 0`, while a Normal or LogNormal prior in ``parameters`` or ``initial`` holds at
-        the groups' mean covariates.
+        :math:`x = 0`, while a Normal, StudentT, LogNormal or LogStudentT prior in ``parameters`` or
+        ``initial`` holds at the groups' typical covariates.
     constants : dict, optional
         Known values: numbers, or columns that have one value in each group.
     state : str, optional
@@ -108,4 +108,4 @@ def ode(
     ['rate', 'capacity']
     """
     options = dict(locals())
-    return ODERecipe(options.pop("data"), options).model()
+    return ODERecipe.new_model(options.pop("data"), options)

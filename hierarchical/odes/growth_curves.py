@@ -8,6 +8,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
+from ltsurv.workflow import defaults
 from ltsurv.workflow.errors import DataError, check_choice
 from ltsurv.workflow.priors import Prior
 from ltsurv.workflow.statement import Statement
@@ -89,15 +90,16 @@ class GrowthRecipe(ODERecipe):
         # The first readings may be mere noise around zero, which still bounds the initial size.
         first = np.abs(size[time == time.min()]).mean() or size.max() / 1000
         parameters = {
-            "growth_rate": Prior("LogNormal", mu=np.log(10 / np.ptp(time)), sigma=1.5),
-            "carrying_capacity": Prior("LogNormal", mu=np.log(size.max()), sigma=1.5),
-            "initial_size": Prior("LogNormal", mu=np.log(first), sigma=3),
+            "growth_rate": defaults.positive(np.log(10 / np.ptp(time)), 1.5),
+            "carrying_capacity": defaults.positive(np.log(size.max()), 1.5),
+            "initial_size": defaults.positive(np.log(first), 3),
         }
         if curve == "richards":
             if not isinstance(options["pooling"], Mapping):
                 options["pooling"] = dict.fromkeys(parameters, options["pooling"])
                 options["pooling"]["shape"] = "complete"
-            parameters["shape"] = Prior("LogNormal", mu=0, sigma=1)
+            # The likelihood levels off on both sides, at Gompertz and at exponential growth.
+            parameters["shape"] = defaults.positive(0, 1.5, heavy=False)
         if options["t0"] is None:
             options["t0"] = time.min()
         method = solved_by(solver, *_CURVES[curve])
@@ -189,4 +191,4 @@ def growth(
     ['sigma', 'growth_rate', 'carrying_capacity', 'initial_size', 'doubling_time']
     """
     options = dict(locals())
-    return GrowthRecipe(options.pop("data"), options).model()
+    return GrowthRecipe.new_model(options.pop("data"), options)

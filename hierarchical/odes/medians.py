@@ -5,6 +5,7 @@ groups form a funnel. A transform that divides by that uncertainty removes the f
 the prior as stated.
 """
 
+from functools import cache
 from typing import Any
 
 import pymc as pm
@@ -13,21 +14,24 @@ from pymc.logprob.transforms import Transform
 from pytensor.tensor import TensorVariable
 
 from ltsurv.workflow.laws import Law
+from ltsurv.workflow.priors import Prior, distribution
 
 from ..outcomes import Tensors
 
 
-def _law(distribution: Any, natural: Any) -> Law:
-    # A transform sees only its variable's parameters, so the centre and width travel among them.
+@cache
+def _law(kind: str, keys: tuple[str, ...], log: bool) -> Law:
+    """A transform sees only its variable's parameters, so the centre and width travel with them."""
+
+    def prior(parameters: Any) -> TensorVariable:
+        return distribution(kind, **dict(zip(keys, parameters[2:], strict=True)))
+
     return Law(
-        f"{distribution.__name__}Median",
-        lambda value, mu, sigma, centre, width: pm.logp(distribution.dist(mu, sigma), value),
-        lambda mu, sigma, centre, width, size: distribution.dist(mu, sigma, size=size),
-        start=lambda mu, sigma, centre, width: natural(centre),
+        f"{kind}Median",
+        lambda value, *parameters: pm.logp(prior(parameters), value),
+        lambda *parameters, size: prior(parameters),
+        start=lambda centre, *_: pt.exp(centre) if log else centre,
     )
-
-
-_LAWS = {"Normal": _law(pm.Normal, pt.as_tensor), "LogNormal": _law(pm.LogNormal, pt.exp)}
 
 
 class _Standardised(Transform):
@@ -39,28 +43,30 @@ class _Standardised(Transform):
         self.log = log
 
     def forward(self, value: TensorVariable, *inputs: Any) -> TensorVariable:
-        centre, width = inputs[3:5]
+        centre, width = inputs[1:3]
         return ((pt.log(value) if self.log else value) - centre) / width
 
     def backward(self, value: TensorVariable, *inputs: Any) -> TensorVariable:
-        centre, width = inputs[3:5]
+        centre, width = inputs[1:3]
         return pt.exp(centre + width * value) if self.log else centre + width * value
 
     def log_jac_det(self, value: TensorVariable, *inputs: Any) -> TensorVariable:
-        centre, width = inputs[3:5]
+        centre, width = inputs[1:3]
         return pt.log(width) + (centre + width * value if self.log else pt.zeros_like(value))
 
 
 def standardised_median(
     model: pm.Model,
     name: str,
-    kind: str,
+    prior: Prior,
     tensors: Tensors,
     centre: TensorVariable,
     variance: TensorVariable,
 ) -> TensorVariable:
-    """Declare a Normal or LogNormal variable. ``centre`` and ``variance`` are on its link scale."""
-    width = 1 / pt.sqrt(1 / variance + 1 / tensors["sigma"] ** 2)
-    variable = _LAWS[kind](tensors["mu"], tensors["sigma"], centre, width)
-    transform = _Standardised(log=kind == "LogNormal")
-    return model.register_rv(variable, name, default_transform=transform)
+    """Declare a variable whose prior, with the parameters ``tensors``, has a location and a scale.
+
+    ``centre`` and ``variance`` are on the scale of that location.
+    """
+    width, log = 1 / pt.sqrt(1 / variance + 1 / tensors["sigma"] ** 2), prior.of_log is not None
+    variable = _law(prior.name, tuple(tensors), log)(centre, width, *tensors.values())
+    return model.register_rv(variable, name, default_transform=_Standardised(log))

@@ -1,16 +1,18 @@
 """Declare the unknowns of an ODE model, and how they vary between groups."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
-from ltsurv.workflow.coefficients import slopes_of
-from ltsurv.workflow.pooling import Sketch, normal_effects, separate_effects
+from ltsurv.workflow import defaults
+from ltsurv.workflow.coefficients import coefficients
+from ltsurv.workflow.pooling import IDENTITY, Link, Sketch, normal_effects, separate_effects
 from ltsurv.workflow.priors import Prior, shared
-from ltsurv.workflow.statement import Statement
+from ltsurv.workflow.statement import Statement, logged
 
 from ..grouping import beyond
 from .covariates import GroupDesign
@@ -57,97 +59,125 @@ def declare_unknowns(
 
     ``sketch`` is each group's likelihood in all the unknowns, on their unbounded scale.
     """
+    priors = {
+        each: _default(each, designs.get(each.name), start.values[:, position])
+        for position, each in enumerate(unknowns)
+    }
     partial = [each for each in unknowns if each.pooling == "partial"]
-    unpooled = [each for each in unknowns if each.pooling == "none"]
     # With no population to estimate, the sketch can standardise Normal effects that share nothing.
-    sketched = partial or [each for each in unpooled if _is_normal(statement, each)]
-    p, explained, means, sds = {}, {}, [], []
-    for position, each in enumerate(unknowns):
-        design, shift = designs.get(each.name), None
+    sketched = partial or [
+        each
+        for each in unknowns
+        if each.pooling == "none"
+        and (linked := each.on_link(statement.override(each.top) or priors[each]))
+        and linked.name == "Normal"
+    ]
+    p, explained, means, sds = statement.model.named_vars, {}, [], []
+    for position, (each, prior) in enumerate(priors.items()):
+        design = designs.get(each.name)
         found = start.values[:, position], start.spreads[position], start.errors[position]
         guess = _Guess.of(*found, design)
         if design is not None:
-            rough = {"information": guess.step**-2, "unit": each.unit, "slopes": guess.slopes}
-            beta, shift = slopes_of(statement, each.beta, design, **rough)
-            explained[each] = shared(design.by_group) @ beta
+            rough: dict[str, Any] = {
+                "information": guess.step**-2,
+                "unit": each.unit,
+                "slopes": guess.slopes,
+            }
+            explained[each] = shared(design.by_group) @ coefficients(
+                statement, each.beta, design, **rough
+            )
             sketch = beyond(sketch, position, explained[each])
         if each.pooling == "partial":
-            median, sd = _population(statement, each, guess, design, shift)
-            means.append(each.linked(median))
-            sds.append(sd)
+            sds.append(_population(statement, each, prior, guess, design))
+            means.append(_linked(each, p, each.top))
         elif each in sketched:
-            tensors = statement.choose(each.name, each.prior, each.support).tensors()
+            tensors = statement.tensors(each.name, statement.choose(each.name, prior, each.support))
             means.append(tensors["mu"])
             sds.append(tensors["sigma"])
         elif each.pooling == "none":
             values = each.natural(guess.values, np)
-            p[each.name] = separate_effects(statement, each.name, each.prior, values, each.support)
+            separate_effects(statement, each.name, prior, values, each.support)
         else:
-            p[each.name] = _level(statement, each, guess, shift)
+            _level(statement, each, prior, guess)
 
     if sketched:
         for position, each in reversed(list(enumerate(unknowns))):
             if each not in sketched:
-                sketch = sketch.given(position, each.linked(p[each.name]))
-        names, link = [each.exchangeable for each in sketched], [each.natural for each in sketched]
+                sketch = sketch.given(position, _linked(each, p, each.name))
+        names = [each.exchangeable for each in sketched]
+        links = [IDENTITY if u.in_logs else Link(u.linked, u.natural) for u in sketched]
         root = {(i, i): sd for i, sd in enumerate(sds)}
-        effects = normal_effects(
-            statement, names, means, root, sketch, pooled=bool(partial), link=link
-        )
-        p |= {each.name: effect for each, effect in zip(sketched, effects, strict=True)}
+        normal_effects(statement, names, means, root, sketch, pooled=bool(partial), links=links)
+    values = {each.name: p[each.exchangeable] for each in unknowns}
     for each, amount in explained.items():
-        p[each.name] = each.shifted(p[each.name], amount)
+        values[each.name] = each.shifted(values[each.name], amount)
         if each.pooling == "partial":
-            pm.Deterministic(each.name, p[each.name], dims=statement.recipe.group_dim)
-    return p
+            if each.in_logs:
+                statement.exponential(each.adjusted)
+            pm.Deterministic(each.name, values[each.name], dims=statement.recipe.group_dim)
+    return values
 
 
-def _level(
-    statement: Statement, unknown: Unknown, guess: _Guess, shift: TensorVariable | None
-) -> TensorVariable:
+def _default(unknown: Unknown, design: GroupDesign | None, estimates: np.ndarray) -> Prior:
+    """The prior that holds unless ``priors=`` replaces it."""
+    prior = unknown.prior
+    if unknown.pooling == "none" and prior.default:
+        centre, scale = prior.parameters["mu"], prior.spread
+        return defaults.unrelated(centre, scale, estimates, log=bool(unknown.link))
+    if design is None or not unknown.on_link(prior):
+        return prior
+    return defaults.at_centre(prior, design, design.labelled(unknown.beta))
+
+
+def _linked(unknown: Unknown, variables: Mapping[str, Any], name: str, xp: Any = pt) -> Any:
+    """One of an unknown's variables on the unbounded scale."""
+    return variables[logged(name)] if unknown.in_logs else unknown.linked(variables[name], xp)
+
+
+def _level(statement: Statement, unknown: Unknown, default: Prior, guess: _Guess) -> None:
     """Declare the one value of an unknown that carries its prior."""
-    return statement.parameter(
-        unknown.top,
-        unknown.prior,
-        unknown.natural(guess.values.mean(), np),
-        support=unknown.support,
-        step=guess.step,
-        shift=shift if unknown.is_normal(unknown.prior) else None,
-    )
+    name, level = unknown.top, guess.values.mean()
+    if unknown.in_logs:
+        statement.log_parameter(name, default, level, step=guess.step)
+    else:
+        start = unknown.natural(level, np)
+        statement.parameter(name, default, start, support=unknown.support, step=guess.step)
 
 
 def _population(
     statement: Statement,
     unknown: Unknown,
+    default: Prior,
     guess: _Guess,
     design: GroupDesign | None,
-    shift: TensorVariable | None,
-) -> tuple[TensorVariable, TensorVariable]:
-    """Declare the median of an unknown's population, and its SD on the unbounded scale."""
-    count, level = len(guess.values), guess.values.mean()
+) -> TensorVariable:
+    """Declare the median of an unknown's population, and return its SD on the unbounded scale."""
+    name, count, level = unknown.top, len(guess.values), guess.values.mean()
+    spare = count - len(guess.slopes)
     # One or two groups say next to nothing about the spread.
-    spread = guess.spread if count - len(guess.slopes) > 2 else unknown.unit
-    default = Prior("Exponential", lam=1 / unknown.unit)
-    sd = statement.parameter(unknown.sd, default, spread, support="positive")
-    if not _is_normal(statement, unknown):
-        return _level(statement, unknown, guess, shift), sd
+    spread = guess.spread if spare > 2 else unknown.unit
+    sd = statement.parameter(
+        unknown.sd, defaults.spread(unknown.unit, spare), spread, support="positive"
+    )
+    prior = statement.choose(name, default, unknown.support)
+    if (on_link := unknown.on_link(prior)) is None:
+        _level(statement, unknown, default, guess)
+        return sd
 
-    name = unknown.top
-    prior = statement.choose(name, unknown.prior, unknown.support)
-    statement.start[name] = np.asarray(unknown.natural(level, np))
-    tensors, centre = prior.tensors(), shared(level)
+    tensors, centre = statement.tensors(name, prior), shared(level)
     if design is not None:
         # The data fix the level at the mean covariates, whatever the slopes.
-        centre = shared(level + design.mean @ guess.slopes) - shift
-        if prior is unknown.prior:
-            statement.priors[name] = (prior, "at the mean covariates")
-            tensors["mu"] = tensors["mu"] - shift
+        explained = (shared(design.mean) * statement.model[unknown.beta]).sum()
+        centre = shared(level + design.mean @ guess.slopes) - explained
     variance = shared(guess.within) + sd**2 / shared(count)
-    return standardised_median(statement.model, name, prior.name, tensors, centre, variance), sd
-
-
-def _is_normal(statement: Statement, unknown: Unknown) -> bool:
-    return unknown.is_normal(statement.override(unknown.top) or unknown.prior)
+    if unknown.in_logs:
+        standardised_median(statement.model, logged(name), on_link, tensors, centre, variance)
+        statement.start[logged(name)] = np.asarray(level)
+        statement.exponential(name)
+    else:
+        standardised_median(statement.model, name, prior, tensors, centre, variance)
+        statement.start[name] = np.asarray(unknown.natural(level, np))
+    return sd
 
 
 def resting_on_priors(
@@ -156,7 +186,7 @@ def resting_on_priors(
     """The variables whose posterior, at the mean covariates, is nearly as wide as their prior."""
 
     def width(each: Unknown) -> float:
-        values = each.linked(draws[each.top], np)
+        values = _linked(each, draws, each.top, np)
         if each.name in designs:
             values = values + draws[each.beta] @ designs[each.name].mean
         return np.max(values.std(axis=0))

@@ -9,6 +9,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
+from ltsurv.workflow import defaults
 from ltsurv.workflow.batched import Batched
 from ltsurv.workflow.density import distinct_rows
 from ltsurv.workflow.errors import DataError, DataWarning, listing, warn
@@ -59,7 +60,6 @@ class ODERecipe(OutcomeRecipe):
             for each in spec.unknowns:
                 if each.formula:
                     self.designs[each.name] = GroupDesign(each.formula, self.table, self.groups)
-                    self.designs[each.name].excluding(*spec.y.values())
         self._values = [self._measurements(column) for column in spec.y.values()]
         self.measured = list(spec.y)
         if spec.state is not None:
@@ -67,12 +67,11 @@ class ODERecipe(OutcomeRecipe):
             self.measured = [states[i] for i in np.unique(self._state_codes(self.table, states))]
         self._rows = rows = self.fitted_rows()
         self._refuse_early(self.table, rows["time"])
-        self._warn_if_late(rows["time"])
 
         count = len(self._values)
         observed = np.concatenate(self._values)
         channel = rows.get("state", np.repeat(np.arange(count), len(self.table)))
-        self._by_state = {state: observed[channel == i] for i, state in enumerate(self.measured)}
+        self.by_state = {state: observed[channel == i] for i, state in enumerate(self.measured)}
         self._solution = Solution(spec, self._tolerances())
         self.start = LeastSquares(
             self._curves(),
@@ -81,6 +80,17 @@ class ODERecipe(OutcomeRecipe):
             np.tile(rows.get("group", np.zeros(len(self.table), np.int64)), count),
             channel,
         )
+
+    @property
+    def outcome_columns(self) -> list[Any]:
+        return list(self.spec.y.values())
+
+    def vet(self) -> None:
+        super().vet()
+        self._warn_if_late(self._rows["time"])
+
+    def settled(self) -> dict[str, Any]:
+        return self.options | ({"t0": self.spec.t0} if "t0" in self.options else {})
 
     def specify(self) -> Specification:
         """The system and its unknowns. A subclass derives them from its own options."""
@@ -160,7 +170,7 @@ class ODERecipe(OutcomeRecipe):
         typical |= {k: self._rows.get(f"known_{k}", value) for k, value in spec.knowns.items()}
         sizes = []
         for state, name in spec.initial.items():
-            seen = np.abs(self._by_state.get(state, [0.0]))
+            seen = np.abs(self.by_state.get(state, [0.0]))
             least = seen.min() if spec.error == "lognormal" else seen.max()
             found = np.abs(np.r_[typical[name], least])
             sizes.append(found[found > 0].min(initial=np.inf))
@@ -193,18 +203,19 @@ class ODERecipe(OutcomeRecipe):
         )
 
     @property
-    def _sigmas(self) -> list[str]:
+    def noise_names(self) -> list[str]:
+        """The variable of each measured state's error SD."""
         return ["sigma"] if len(self.measured) == 1 else [f"sigma_{s}" for s in self.measured]
 
     def noise_prior(self, values: np.ndarray) -> Prior:
         """The default prior of the error SD of a state with these measurements."""
         if self.spec.error == "lognormal":
-            return Prior("HalfNormal", sigma=1)
+            return defaults.spread(1, len(values))
         if not np.ptp(values) and not values[0]:
             raise DataError(
                 "A state's measurements are all 0, so they have no scale. Leave it out."
             )
-        return Prior("HalfNormal", sigma=values.std() if np.ptp(values) else abs(values[0]))
+        return defaults.spread(values.std() if np.ptp(values) else abs(values[0]))
 
     def declare(self, statement: Statement) -> None:
         if self.groups is not None:
@@ -212,7 +223,7 @@ class ODERecipe(OutcomeRecipe):
         noise = {
             name: statement.parameter(name, self.noise_prior(values), start, support="positive")
             for name, values, start in zip(
-                self._sigmas, self._by_state.values(), self.start.noise, strict=True
+                self.noise_names, self.by_state.values(), self.start.noise, strict=True
             )
         }
         self.declare_system(statement, list(noise.values()))
@@ -226,7 +237,7 @@ class ODERecipe(OutcomeRecipe):
         return declare_unknowns(statement, self.spec.unknowns, self.designs, self.start, sketch)
 
     def outcomes(self, p: Tensors, rows: Tensors) -> list[Outcome]:
-        sigmas = [p[name] for name in self._sigmas]
+        sigmas = [p[name] for name in self.noise_names]
         if self.spec.state is not None:
             sigmas = [_of_each_row(sigmas, rows["state"])]
         levels = self._levels(self._solution(p, rows), rows)

@@ -172,7 +172,7 @@ def _formulas(given: Any, poolings: Mapping[str, str], *, grouped: bool) -> dict
     stated = _named("formulas", {} if given is None else given, '{"growth_rate": "diet"}')
     for name in stated:
         _check_estimated("formulas", name, list(poolings))
-    stated = {name: text for name, text in stated.items() if list(parse(text).formula) != ["1"]}
+    stated = {name: text for name, text in stated.items() if list(parse(text).terms) != ["1"]}
     if stated and not grouped:
         raise ValueError("formulas= explains how groups differ. Name their column with group=.")
     if separate := [name for name in stated if poolings[name] == "none"]:
@@ -210,7 +210,7 @@ def _check_distinct(unknowns: tuple[Unknown, ...], observed: list[str]) -> None:
     names += [state for state in observed if state != "y"] if len(observed) > 1 else []
     for each in unknowns:
         names += [each.name, f"{each.exchangeable}_raw"]
-        names += {each.beta, each.exchangeable} - {each.name} if each.formula else []
+        names += {each.beta, each.adjusted} - {each.name} if each.formula else []
         names += [each.top, each.sd] if each.pooling == "partial" else []
     if twice := sorted({name for name in names if names.count(name) > 1}):
         raise ValueError(

@@ -1,19 +1,14 @@
 """The estimated quantities of an ODE model: their names, priors and scales."""
 
-from collections.abc import Mapping, Sequence
-from copy import copy
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pymc as pm
 import pytensor.tensor as pt
 
-from ltsurv.workflow.graphs import rebuild
 from ltsurv.workflow.priors import Prior, Support
-from ltsurv.workflow.program import Program
-
-_NORMAL_ON = {"": "Normal", "log": "LogNormal"}
+from ltsurv.workflow.statement import logged
 
 
 class Unknown:
@@ -29,8 +24,9 @@ class Unknown:
         The scale of that search, and the one on which a population is Normal.
     formula : str or None
         Covariates, whose coefficients ``beta`` add to the unknown on that scale.
-    exchangeable : str
-        The variable that holds the unknown less its covariates' part.
+    adjusted, exchangeable : str
+        The variable that holds the unknown less its covariates' part, and the form of it that the
+        model reads, which is its logarithm if ``in_logs``.
     """
 
     def __init__(
@@ -42,13 +38,13 @@ class Unknown:
         overrides: Mapping[str, Any],
     ) -> None:
         self.name, self.pooling, self.formula = name, pooling, formula
-        # A default is told from an override by identity, and one Prior may be given as both.
-        self.prior = copy(prior)
+        self.prior = prior
         self.beta = f"{name}_beta"
-        self.exchangeable = f"adjusted_{name}" if formula and pooling == "partial" else name
+        self.adjusted = f"adjusted_{name}" if formula and pooling == "partial" else name
         self.top = f"{name}_median" if pooling == "partial" else name
         override = overrides.get(self.top)
-        self.guide = override if isinstance(override, Prior) and override.proper else prior
+        given = isinstance(override, Prior) and override.proper and not override.default
+        self.guide: Prior = overrides[self.top] if given else prior
         if any(np.ndim(value) for value in self.guide.parameters.values()):
             raise ValueError(f'The prior of "{self.top}" must have single numbers as parameters.')
         self.support: Support = "positive" if prior.bounds[0] >= 0 else "real"
@@ -57,6 +53,8 @@ class Unknown:
         if self.guide.name == "Beta":
             self.link = "logit"
         self.sd = f"{name}_{self.link}_sd" if self.link else f"{name}_sd"
+        self.in_logs = bool(formula) and self.link == "log"
+        self.exchangeable = logged(self.adjusted) if self.in_logs else self.adjusted
 
     def linked(self, value: Any, xp: Any = pt) -> Any:
         """A value on the unbounded scale. ``xp`` is PyTensor or NumPy."""
@@ -71,12 +69,14 @@ class Unknown:
         return xp.exp(linked) if self.link else linked
 
     def shifted(self, value: Any, amount: Any) -> Any:
-        """A value moved by ``amount`` on the unbounded scale."""
-        return self.natural(self.linked(value) + amount)
+        """The unknown, from its `exchangeable` form and its covariates' part."""
+        return self.natural((value if self.in_logs else self.linked(value)) + amount)
 
-    def is_normal(self, prior: Prior) -> bool:
-        """Whether a prior is Normal on the unbounded scale."""
-        return prior.name == _NORMAL_ON.get(self.link)
+    def on_link(self, prior: Prior) -> Prior | None:
+        """A prior as one of the unbounded scale, if it is Normal or StudentT there."""
+        if self.link:
+            return prior.of_log if self.link == "log" else None
+        return prior if prior.name in ("Normal", "StudentT") else None
 
     @property
     def unit(self) -> float:
@@ -100,25 +100,7 @@ class Unknown:
     def normal(self) -> tuple[float, float]:
         """The centre and SD of a Normal that resembles the prior on the unbounded scale."""
         prior = self.guide
-        if self.is_normal(prior):
+        if self.on_link(prior):
             return prior.parameters["mu"], prior.parameters["sigma"]
-        low, middle, high = self.linked(_quantiles(prior, [0.16, 0.5, 0.84]), np)
+        low, middle, high = self.linked(prior.quantile(np.array([0.16, 0.5, 0.84])), np)
         return float(middle), float(high - low) / 2
-
-
-def _quantiles(prior: Prior, probabilities: Sequence[float]) -> np.ndarray:
-    """Rough quantiles from the density on a grid, since not every prior has an inverse CDF."""
-    lower, upper = prior.bounds
-    grids = [np.exp(np.linspace(-80, 80, 16_000))] if lower >= 0 else []
-    if np.isfinite(upper - lower):
-        grids.append(np.linspace(lower, upper, 2000))
-    if prior.unbounded or prior.name == "TruncatedNormal":
-        centre = np.clip(prior.parameters.get("mu", prior.parameters.get("alpha")), lower, upper)
-        grids.append(centre + prior.spread * np.linspace(-20, 20, 4000))
-    grid = np.unique(np.concatenate(grids))
-    grid = grid[(grid > lower) & (grid < upper)]
-    value = pt.dvector()
-    logp = pm.logp(prior.distribution.dist(**prior.tensors()), value)
-    log_mass = Program([value], rebuild([logp], {}))(grid)[0] + np.log(np.gradient(grid))
-    mass = np.cumsum(np.nan_to_num(np.exp(log_mass - np.nanmax(log_mass))))
-    return np.interp(probabilities, mass / mass[-1], grid)

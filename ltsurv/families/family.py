@@ -7,7 +7,6 @@ import numpy as np
 import pytensor.tensor as pt
 
 from ..workflow.errors import check_choice
-from ..workflow.priors import Prior
 
 Expression = Callable[..., Any]
 
@@ -20,21 +19,17 @@ class Shape(NamedTuple):
     name : str
         Its name in the posterior and in ``priors=``.
     support : {"positive", "real"}
-        The default prior is LogNormal(0, ``sd``) or Normal(0, ``sd``) accordingly.
     sd : float
+        The scale of the default prior, which is about 0 for a real parameter and for the
+        logarithm of a positive one.
     per_time : bool
-        Whether a real parameter's unit is 1 / time. ``sd`` is then per typical time.
+        Whether a real parameter's unit is 1 / time. ``sd`` is then per SD of the event times.
     """
 
     name: str
     support: Literal["positive", "real"] = "positive"
     sd: float = 1.0
     per_time: bool = False
-
-    def default(self, typical_time: float) -> Prior:
-        """The default prior."""
-        sd = self.sd / typical_time if self.per_time else self.sd
-        return Prior("LogNormal" if self.support == "positive" else "Normal", sigma=sd)
 
 
 class Family:

@@ -1,22 +1,25 @@
 """Regression coefficients: declared on the data's scale, sampled centred and decorrelated."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 from pymc.logprob.transforms import Transform
 from pytensor.tensor import TensorVariable
 
+from . import defaults
 from .design import Design
+from .errors import PriorWarning, listing, warn
 from .laws import Law
-from .priors import Prior, shared
+from .orders import undone
+from .priors import Prior, distribution, shared
 from .statement import Statement
 
-SLOPE_SD = 2.5
-"""The default prior SD of the change in a linear predictor over a covariate's spread."""
+_GEOMETRY = "(n),(n,n),(n,n),(),(n),(n),(n)"
 
 
 class Decorrelated(Transform):
@@ -37,44 +40,90 @@ class Decorrelated(Transform):
         return start + root @ value
 
     def log_jac_det(self, value: TensorVariable, *inputs: Any) -> TensorVariable:
-        # The root is triangular once its rows and columns are reordered alike.
-        return pt.log(pt.diagonal(inputs[2])).sum()
+        return inputs[4]
+
+
+class Confined(Decorrelated):
+    """The same, with the elements that have bounds then mapped into them.
+
+    The first element, an intercept, makes up for those at the mean covariates.
+    """
+
+    def forward(self, value: TensorVariable, *inputs: Any) -> TensorVariable:
+        lower, upper, means = inputs[5:8]
+        above, below = _distances(value, lower, upper)
+        free = pt.switch(pt.isinf(lower) & pt.isinf(upper), value, pt.log(above) - pt.log(below))
+        return super().forward(free[0].inc(means @ value), *inputs)
+
+    def backward(self, value: TensorVariable, *inputs: Any) -> TensorVariable:
+        lower, upper, means = inputs[5:8]
+        free = super().backward(value, *inputs)
+        u = pt.switch(pt.isinf(lower) & pt.isinf(upper), 0, free)
+        low, high = (pt.switch(pt.isinf(bound), 0, bound) for bound in (lower, upper))
+        rising = low + pt.switch(pt.isinf(upper), pt.exp(u), (high - low) * pt.sigmoid(u))
+        falling = pt.switch(pt.isinf(upper), free, high - pt.exp(-u))
+        inside = pt.switch(pt.isinf(lower), falling, rising)
+        return inside[0].inc(-(means * inside).sum())
+
+    def log_jac_det(self, value: TensorVariable, *inputs: Any) -> TensorVariable:
+        lower, upper = inputs[5:7]
+        above, below = _distances(self.backward(value, *inputs), lower, upper)
+        width = pt.switch(pt.isinf(upper - lower), 1, upper - lower)
+        return inputs[4] + pt.log(above * below / width).sum()
+
+
+def _distances(value: Any, lower: Any, upper: Any) -> tuple[Any, Any]:
+    """How far each value is from its bounds, or 1 where there is none."""
+    return (
+        pt.switch(pt.isinf(lower), 1, value - pt.switch(pt.isinf(lower), 0, lower)),
+        pt.switch(pt.isinf(upper), 1, pt.switch(pt.isinf(upper), 0, upper) - value),
+    )
 
 
 @cache
 def _joint_prior(kinds: tuple[tuple[str, tuple[str, ...]], ...]) -> Law:
-    """Independent priors on a vector whose first element is moved to the mean covariates.
+    """Independent priors on the elements of ``sums @ vector + offset``.
 
-    ``kinds`` lists the distributions in use, each with the names of its parameters.
+    ``kinds`` lists the distributions in use, each with the names of its parameters. The Law's own
+    are the transform's, then ``sums``, its inverse and ``offset``, and then for each kind the
+    positions that have it and their parameters.
     """
+    skipped = _GEOMETRY.count("(")
 
-    def parts(parameters: Sequence[TensorVariable]) -> list[TensorVariable]:
-        rest = iter(parameters)
-        shape = parameters[-1].shape
-        return [
-            getattr(pm, name).dist(**({key: next(rest) for key in keys} or {"shape": shape}))
-            for name, keys in kinds
+    def parts(parameters: Sequence[Any]) -> list[tuple[Any, TensorVariable]]:
+        rest, found = iter(parameters), []
+        for name, keys in kinds:
+            positions, given = next(rest), {key: next(rest) for key in keys}
+            found.append(
+                (positions, distribution(name, None if keys else positions.shape, **given))
+            )
+        return found
+
+    def logp(value: TensorVariable, *inputs: Any) -> Any:
+        sums, _, offset, *parameters = inputs[skipped:]
+        stated = sums @ value + offset
+        each = [
+            pm.logp(part, stated[at] if kinds[1:] else stated) for at, part in parts(parameters)
         ]
+        return pt.add(*(part.sum() for part in each))
 
-    def pick(kind: TensorVariable, options: list[TensorVariable]) -> TensorVariable:
-        chosen = options[0]
-        for position, option in enumerate(options[1:], start=1):
-            chosen = pt.switch(pt.eq(kind, position), option, chosen)
-        return chosen
+    def draw(*inputs: Any, size: Any) -> Any:
+        _, back, offset, *parameters = inputs[skipped:]
+        stated = pt.zeros_like(offset)
+        for positions, part in parts(parameters):
+            stated = stated[positions].set(part)
+        return back @ (stated - offset)
 
-    def logp(value: TensorVariable, start: Any, _root: Any, _inverse: Any, *rest: Any) -> Any:
-        means, first, kind, *parameters = rest
-        centred = value + first * (means * value).sum()
-        return pick(kind, [pm.logp(part, centred) for part in parts([*parameters, start])]).sum()
-
-    def draw(start: Any, _root: Any, _inverse: Any, *rest: Any, size: Any) -> Any:
-        means, first, kind, *parameters = rest
-        centred = pick(kind, parts([*parameters, start]))
-        return centred - first * (means * centred).sum()
-
-    vectors = ",(n)" * (3 + sum(len(keys) for _, keys in kinds))
-    signature = f"(n),(n,n),(n,n){vectors}->(n)"
-    return Law("Coefficients", logp, draw, start=lambda start, *_: start, signature=signature)
+    vectors = "".join(f",(k{i})" * (1 + len(keys)) for i, (_, keys) in enumerate(kinds))
+    signature = f"{_GEOMETRY},(n,n),(n,n),(n){vectors}->(n)"
+    start = Confined().backward
+    return Law(
+        "Coefficients",
+        logp,
+        draw,
+        start=lambda *inputs: start(pt.zeros_like(inputs[0]), None, *inputs),
+        signature=signature,
+    )
 
 
 def coefficients(
@@ -87,10 +136,11 @@ def coefficients(
     slopes: np.ndarray | None = None,
     intercept: Prior | None = None,
     level: float = 0.0,
+    restate: Callable[[str, Prior], Prior] = lambda _, prior: prior,
 ) -> TensorVariable:
     """Declare the coefficients of a design, along the dimension ``name`` with "beta" as "coef".
 
-    ``priors=`` sets them all under ``name``, or one under ``name[label]``.
+    ``priors=`` sets all but the intercept under ``name``, or one under ``name[label]``.
 
     Parameters
     ----------
@@ -101,66 +151,119 @@ def coefficients(
     slopes, level : optional
         Where to start: the slopes, and the predictor at the mean covariates.
     intercept : Prior, optional
-        The default Normal prior of the predictor at the mean covariates. Given this, the vector
-        begins with the formula's intercept.
+        The default prior of the predictor at the typical covariates. Given this, the vector begins
+        with the formula's intercept.
+    restate : callable, optional
+        Changes the default of each element, given its name.
     """
     start = np.zeros(len(design.names)) if slopes is None else slopes
-    labels, means = list(design.names), design.mean
-    defaults = [Prior("Normal", sigma=SLOPE_SD * unit / spread) for spread in design.spread]
+    labels, names = list(design.names), design.labelled(name)
+    usual = defaults.slopes(design, names, unit)
     first = int(intercept is not None and design.intercept)
     if intercept is not None and design.intercept:
-        labels, defaults = ["Intercept", *labels], [intercept, *defaults]
-        start, means = np.r_[level - means @ start, start], np.r_[0, means]
+        usual = [defaults.at_centre(intercept, design, names), *usual]
+        labels, names = ["Intercept", *labels], [f"{name}[Intercept]", *names]
+        start = np.r_[level - design.mean @ start, start]
     elif intercept is not None:
-        defaults, start = _without_intercept(design, intercept, defaults, start, level)
+        usual, start = _without_intercept(design, intercept, usual, start, level)
     dim = name.removesuffix("beta") + "coef"
     statement.model.add_coord(dim, labels)
 
-    common = statement.override(name)
-    if common is not None and not common.unbounded:
-        return statement.parameter(name, common, start, dims=dim)
-    priors = [
-        statement.override(f"{name}[{label}]") or own
-        for label, own in zip(labels, _each(common, name, labels) or defaults, strict=True)
-    ]
-    centred = bool(first) and priors[0] is intercept
-    for position, (label, prior) in enumerate(zip(labels, priors, strict=True)):
-        if not prior.unbounded:
-            raise ValueError(
-                f'The prior of "{name}[{label}]" is bounded. One coefficient takes Normal, '
-                f'StudentT, Cauchy, Laplace, Logistic or Flat; "{name}" as a whole takes any.'
-            )
-        remark = "at the mean covariates" if centred and not position and len(labels) > 1 else ""
-        statement.priors[f"{name}[{label}]"] = (prior, remark)
+    usual = list(map(restate, names, usual))
+    common = _each(statement.override(name), name, labels, first)
+    usual[len(usual) - len(common) :] = common
+    priors = dict(zip(names, map(statement.choose, names, usual), strict=True))
+    geometry, statement.start[name] = _geometry(design, list(priors.values()), start, information)
 
-    spread = np.array([prior.spread for prior in priors])
-    root = np.eye(len(labels)) / np.sqrt(information + (spread[0] ** -2.0 if centred else 0))
-    root[first:, first:] = design.root(information, spread[first:])
-    if first:
-        root[0, 1:] = -design.mean @ root[1:, 1:]
-    statement.start[name] = start
-
-    kinds = list({prior.name: prior for prior in priors}.values())
-    parameters = [
-        [(prior if prior.name == kind.name else kind).parameters[key] for prior in priors]
-        for kind in kinds
-        for key in kind.parameters
-    ]
-    kind = [[kind.name for kind in kinds].index(prior.name) for prior in priors]
-    law = _joint_prior(tuple((kind.name, tuple(kind.parameters)) for kind in kinds))
-    geometry = (start, root, np.linalg.inv(root), means * centred, np.eye(len(labels))[0])
-    vector = law(*map(shared, (*geometry, kind, *parameters)))
-    return statement.model.register_rv(vector, name, dims=(dim,), default_transform=Decorrelated())
+    sums, offset = _sums(statement, priors)
+    tensors = [*map(shared, (*geometry, sums, undone(sums))), offset]
+    bounded = not all(prior.unbounded for prior in priors.values())
+    if offset.owner and not bounded:
+        tensors[0] = tensors[0] - tensors[-2] @ offset
+    kinds: dict[tuple[str, tuple[str, ...]], dict[int, Prior]] = {}
+    for position, prior in enumerate(priors.values()):
+        kinds.setdefault((prior.name, tuple(prior.parameters)), {})[position] = prior
+    for (_, keys), members in kinds.items():
+        tensors.append(pytensor.shared(np.array(list(members))))
+        tensors += [shared([prior.parameters[key] for prior in members.values()]) for key in keys]
+    transform = Confined() if bounded else Decorrelated()
+    vector = _joint_prior(tuple(kinds))(*tensors)
+    return statement.model.register_rv(vector, name, dims=(dim,), default_transform=transform)
 
 
-def _each(prior: Prior | None, name: str, labels: list[str]) -> list[Prior]:
-    """Split a prior on a vector into one for each element."""
+def _each(prior: Prior | None, name: str, labels: list[str], first: int) -> list[Prior]:
+    """Split a prior on a vector into one for each slope, or for each element if it has so many."""
     if prior is None:
         return []
-    if any(np.shape(value) not in ((), (len(labels),)) for value in prior.parameters.values()):
-        raise ValueError(f'The prior of "{name}" needs one number, or one for each of {labels}.')
-    values = {key: np.broadcast_to(value, len(labels)) for key, value in prior.parameters.items()}
-    return [Prior(prior.name, **{k: v[i] for k, v in values.items()}) for i in range(len(labels))]
+    shapes = {np.shape(value) for value in prior.parameters.values()} - {()}
+    count = len(labels) if shapes == {(len(labels),)} else len(labels) - first
+    if shapes - {(count,)} or prior.plus:
+        raise ValueError(
+            f'The prior of "{name}" needs one number, or one for each of {labels[first:]}, and '
+            "takes no plus=."
+        )
+    if not count:
+        warn(
+            f'priors["{name}"] covers the slopes, and this formula has none. To set the '
+            f'intercept\'s prior, name it as "{name}[Intercept]".',
+            PriorWarning,
+        )
+    values = {key: np.broadcast_to(value, count) for key, value in prior.parameters.items()}
+    return [Prior(prior.name, **{k: v[i] for k, v in values.items()}) for i in range(count)]
+
+
+def _sums(statement: Statement, priors: Mapping[str, Prior]) -> tuple[np.ndarray, TensorVariable]:
+    """What the priors are on: a matrix times the vector, plus multiples of other variables."""
+    place = {name: position for position, name in enumerate(priors)}
+    sums = np.eye(len(priors))
+    others: dict[str, np.ndarray] = {}
+    for row, (name, prior) in enumerate(priors.items()):
+        if any(map(np.ndim, prior.parameters.values())) or (prior.plus and not prior.unbounded):
+            raise ValueError(
+                f'The prior of "{name}" needs single numbers as its {listing(prior.parameters)}, '
+                "and must be unbounded to take plus=."
+            )
+        for label in prior.plus.keys() & place.keys():
+            sums[row, place[label]] += prior.plus[label]
+        outside = {label: value for label, value in prior.plus.items() if label not in place}
+        for variable, multiples in statement.multiples(name, outside).items():
+            others.setdefault(variable, np.zeros((len(priors), multiples.size)))[row] = multiples
+    parts = [shared(v) @ pt.atleast_1d(statement.model[k]) for k, v in others.items()]
+    return sums, sum(parts, shared(np.zeros(len(priors))))
+
+
+def _geometry(
+    design: Design, priors: list[Prior], start: np.ndarray, information: float
+) -> tuple[list[Any], np.ndarray]:
+    """The transform's parameters, from the rough posterior covariance, and the starting value."""
+    first, (sums, gram, *_) = len(priors) - len(design.names), design.remainders
+    scales, size = np.array([prior.spread for prior in priors]), np.sqrt(np.diag(gram))
+    precision = information * gram / np.outer(size, size) + np.diag((scales[first:] * size) ** -2.0)
+    own = np.linalg.cholesky(np.linalg.inv(precision))
+    step = (information + (scales[0] ** -2.0 if first and priors[0].default else 0)) ** -0.5
+    root, inverse = step * np.eye(len(priors)), np.eye(len(priors)) / step
+    # With a triangular root, the estimate of the evidence does not depend on the root's choice.
+    turn, triangle = np.linalg.qr((undone(sums) @ (own / size[:, None])).T)
+    turn *= np.sign(np.diag(triangle))
+    root[first:, first:] = undone(sums) @ (own / size[:, None] @ turn)
+    inverse[first:, first:] = turn.T @ (np.linalg.inv(own) * size) @ sums
+    log_size = first * np.log(step) + np.log(np.diag(own) / size).sum()
+
+    lower, upper = np.array([prior.bounds for prior in priors], dtype=float).T
+    bounded = np.isfinite(lower) | np.isfinite(upper)
+    means = np.r_[[0] * first, design.mean] * (first and not bounded[0])
+    inside = np.array([prior.inside(value) for prior, value in zip(priors, start, strict=True)])
+    inside[0] -= means @ (inside - start)
+    root[bounded] = np.eye(len(priors))[bounded]
+    root[0] -= (means * ~bounded) @ root
+    inverse[0] += means / step
+    origin = inside.copy()
+    if bounded.any():
+        inverse, log_size = np.linalg.inv(root), np.linalg.slogdet(root)[1]
+        above, below = (np.where(np.isinf(b), 1, abs(inside - b)) for b in (lower, upper))
+        origin[bounded] = np.log(above / below)[bounded]
+        origin[0] += (means * bounded) @ inside
+    return [origin, root, inverse, log_size, lower, upper, means * bounded], inside
 
 
 def _without_intercept(
@@ -169,21 +272,19 @@ def _without_intercept(
     """Share the intercept's prior among the columns that stand in for it, as in ``"0 + arm"``."""
     if not design.names:
         raise ValueError(f'The formula "{design.formula}" has no terms. Use "1" for no covariates.')
-    ones = np.ones(len(design.matrix))
-    share = np.linalg.lstsq(design.matrix, ones)[0]
-    mu, sigma = intercept.parameters["mu"], intercept.parameters["sigma"]
-    priors = [
-        Prior("Normal", mu=round(part * mu, 10), sigma=np.hypot(part * sigma, slope.spread))
-        for part, slope in zip(share, slopes, strict=True)
-    ]
-    return priors, start + share * (level - design.mean @ start)
+    sums, gram, average, *_ = design.remainders
+    size = np.sqrt(np.diag(gram))
+    share = np.round(np.linalg.solve(gram / np.outer(size, size), average / size), 10) / size
+    priors = []
+    for part, slope in zip(share, slopes, strict=True):
+        scale = np.hypot(part * intercept.spread, slope.spread)
+        prior = defaults.real(part * intercept.parameters["mu"], scale)
+        priors.append(prior.moved(slope.plus, defaults.AT_CENTRE if part else slope.where))
+    return priors, start + undone(sums) @ share * (level - design.mean @ start)
 
 
 def slopes_of(
     statement: Statement, name: str, design: Design, **options: Any
-) -> tuple[TensorVariable | None, TensorVariable | None]:
-    """Declare a design's slopes, if it has any. Also return their sum at the mean covariates."""
-    if not design.names:
-        return None, None
-    slopes = coefficients(statement, name, design, **options)
-    return slopes, (shared(design.mean) * slopes).sum()
+) -> TensorVariable | None:
+    """Declare a design's slopes, if it has any."""
+    return coefficients(statement, name, design, **options) if design.names else None

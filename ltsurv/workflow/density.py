@@ -14,7 +14,7 @@ from pytensor.graph.traversal import ancestors
 
 from . import graphs
 from .batched import Batched, Bound, RowWise
-from .statement import Statement
+from .statement import Statement, logged
 
 Draws = Mapping[str, np.ndarray]
 """Arrays by variable name, with the chains laid end to end along the first axis."""
@@ -114,7 +114,44 @@ class Density:
 
     def unconstrain(self, draws: Draws) -> list[np.ndarray]:
         """The unconstrained values, from draws of the free variables."""
-        return self.evaluate("unconstrain", lambda: self._forward, draws)
+        return self.evaluate("unconstrain", lambda: self._forward, self.with_latent(draws))
+
+    def with_latent(self, draws: Draws) -> Draws:
+        """Draws of the group effects, with the free variables in which those are sampled."""
+        statement = self.statement
+        if statement is None or draws.keys() >= set(statement.latent):
+            return draws
+
+        def latent() -> list[Any]:
+            found = {k: v for each in statement.populations for k, v in each.to_latent().items()}
+            return [found[name] for name in statement.latent]
+
+        arrays = self.evaluate("latent", latent, draws)
+        return {**draws, **dict(zip(statement.latent, arrays, strict=True))}
+
+    def completed(self, draws: Draws) -> Draws:
+        """A factory's variables that are missing from some draws, but follow from them."""
+        if self.statement is None:
+            return {}
+        logs = (name for name in self.statement.logs if logged(name) not in draws)
+        found = {logged(name): np.log(draws[name]) for name in logs if name in draws}
+        known = [v for v in self.named if v.name in draws or v.name in found]
+        lacking = set(self.free) - set(known)
+        wanted = [
+            variable
+            for variable in self.model.deterministics
+            if variable not in known and lacking.isdisjoint(ancestors([variable], blockers=known))
+        ]
+        if wanted:
+            arrays = self.evaluate("completed", lambda: wanted, {**draws, **found})
+            found |= {v.name: array for v, array in zip(wanted, arrays, strict=True)}
+        return found
+
+    def determined_by(self, draws: Draws) -> bool:
+        """Whether some draws fix every free variable."""
+        latent = self.statement.latent if self.statement else []
+        effects = self.statement.effects if self.statement else []
+        return draws.keys() >= {*effects, *(rv.name for rv in self.free if rv.name not in latent)}
 
     def log_densities(self, variables: Sequence[Any]) -> list[Any]:
         """The log densities of free or observed variables, as expressions of the free ones."""

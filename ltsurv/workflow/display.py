@@ -14,6 +14,9 @@ _LONGEST = 30  # elements of a variable that are shown; summary() has the rest
 def _facts(fit: "Fit") -> dict[str, str]:
     statement = fit.density.statement
     facts = dict(statement.recipe.describe()) if statement else {"Model": "PyMC model"}
+    designs = statement.recipe.designs.values() if statement else ()
+    if dropped := [design.describe_dropped() for design in designs if design.dropped]:
+        facts["Dropped"] = ". ".join(dropped)
     if fit.density.extended:
         facts["Changed"] = "variables or Potentials were added after the factory"
     sizes = fit.posterior.sizes
@@ -30,9 +33,7 @@ def _priors(fit: "Fit") -> list[str]:
     statement = fit.density.statement
     if statement is None:
         return [rv.str_repr() for rv in fit.density.free if hasattr(rv, "str_repr")]
-    lines = [
-        f"{name} ~ {prior} {where}".strip() for name, (prior, where) in statement.priors.items()
-    ]
+    lines = [f"{name} ~ {prior}" for name, prior in statement.in_force.items()]
     hidden = len(lines) - 2 * _LONGEST
     return lines if hidden <= 0 else [*lines[:_LONGEST], f"({hidden} more)", *lines[-_LONGEST:]]
 
@@ -40,15 +41,16 @@ def _priors(fit: "Fit") -> list[str]:
 def _estimates(fit: "Fit") -> tuple[pd.DataFrame, str]:
     """The formatted summary, and a line about what it leaves out."""
     statement = fit.density.statement
-    latent = statement.latent if statement else []
-    effects = [name for p in statement.populations for name in p.names] if statement else []
-    names = [name for name in fit.draws if name not in latent]
-    shown = [n for n in names if fit.draws[n][0].size <= _LONGEST and n not in effects]
+    names, by_group = fit.shown, statement.recipe.group_dim if statement else None
+    shown = [
+        name
+        for name in names
+        if fit.draws[name][0].size <= _LONGEST and by_group not in fit.posterior[name].dims
+    ]
     shown = (
         shown or [name for name in names if fit.draws[name][0].size <= 10 * _LONGEST] or names[:1]
     )
     table = fit.summary(shown)
-    table.columns.name = None
     reading = statement.recipe.reading() if statement else ""
     formats = {"ess_bulk": "{:.0f}", "ess_tail": "{:.0f}", "r_hat": "{:.3f}"}
     table = table.apply(lambda column: column.map(formats.get(str(column.name), "{:.4g}").format))

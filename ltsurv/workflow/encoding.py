@@ -1,4 +1,4 @@
-"""Options and labels as JSON, through a fixed list of types."""
+"""Options and labels as JSON, through a fixed list of types, and tables as arrays."""
 
 import datetime
 from collections.abc import Callable, Mapping
@@ -6,13 +6,21 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from .errors import StorageError
 from .priors import Prior
 
+
+def _prior(
+    name: str, given: Any, plus: Any = None, where: str = "", default: bool = False
+) -> Prior:
+    return Prior(name, plus=plus, **given).noted(where, default=default)
+
+
 # For each tag: the type, its parts as plain values, and how to put them together again.
 _TYPES: dict[str, tuple[Any, Callable[[Any], Any], Callable[..., Any]]] = {
-    "prior": (Prior, lambda v: [v.name, v.parameters], lambda name, given: Prior(name, **given)),
+    "prior": (Prior, lambda v: [v.name, v.parameters, v.plus, v.where, v.default], _prior),
     "dict": (Mapping, lambda v: [list(item) for item in v.items()], lambda *items: dict(items)),
     "tuple": (tuple, list, lambda *items: items),
     "timestamp": (datetime.datetime, lambda v: [v.isoformat()], pd.Timestamp),
@@ -50,3 +58,36 @@ def decode(value: Any) -> Any:
         [(tag, parts)] = value.items()
         return _TYPES[tag][2](*decode(parts))
     return value
+
+
+def pack_table(table: pd.DataFrame) -> tuple[xr.Dataset, dict[str, Any]]:
+    """Numbers go in netCDF variables. Names and labels go in JSON, where any text is safe."""
+    arrays, columns = {}, []
+    for position, (name, column) in enumerate(table.items()):
+        labelled = isinstance(column.dtype, pd.CategoricalDtype)
+        arrays[f"column_{position}"] = (
+            "row",
+            (column.cat.codes if labelled else column).to_numpy(),
+        )
+        columns.append([name, column.cat.categories if labelled else None])
+    plain = isinstance(table.index.dtype, np.dtype) and table.index.dtype.kind in "if"
+    if plain:
+        arrays["index"] = ("row", table.index.to_numpy())
+    layout = {"columns": columns, "index": None if plain else table.index}
+    return xr.Dataset(arrays), layout | {"index_names": list(table.index.names)}
+
+
+def unpack_table(arrays: xr.Dataset, layout: Mapping[str, Any]) -> pd.DataFrame:
+    """The inverse of `pack_table`."""
+    columns = {}
+    for position, (name, labels) in enumerate(layout["columns"]):
+        columns[name] = arrays[f"column_{position}"].values
+        if labels is not None:
+            columns[name] = pd.Categorical.from_codes(
+                columns[name], pd.Index(labels, tupleize_cols=False)
+            )
+    labels, names = layout["index"], layout["index_names"]
+    index = pd.Index(
+        arrays["index"].values if labels is None else labels, tupleize_cols=len(names) > 1
+    )
+    return pd.DataFrame(columns, index=index.set_names(names))

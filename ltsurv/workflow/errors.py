@@ -2,14 +2,11 @@
 
 import difflib
 import warnings
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Iterable
 from pathlib import Path
 
 _ROOT = Path(__file__).parents[2]
 _OWN_CODE = tuple(str(_ROOT / package / "x")[:-1] for package in ("ltsurv", "hierarchical"))
-_REOPENING = ContextVar("reopening", default=False)
 
 
 class DataError(ValueError):
@@ -37,7 +34,7 @@ class ConvergenceWarning(UserWarning):
 
 
 class PriorWarning(UserWarning):
-    """The data say little about an estimate, so it rests on the prior."""
+    """An estimate rests on the prior, or a prior that you gave conflicts with the data."""
 
 
 class ReliabilityWarning(UserWarning):
@@ -47,23 +44,6 @@ class ReliabilityWarning(UserWarning):
 def warn(message: str, category: type[Warning]) -> None:
     """Warn, pointing at the caller's line and not at ours."""
     warnings.warn(message, category, stacklevel=2, skip_file_prefixes=_OWN_CODE)
-
-
-@contextmanager
-def reopening() -> Iterator[None]:
-    """Within this, a factory rebuilds a model that was fitted already."""
-    token = _REOPENING.set(True)
-    try:
-        yield
-    finally:
-        _REOPENING.reset(token)
-
-
-def refuse_if_new(error: ValueError) -> None:
-    """Refuse a model that works but is surely a slip. A saved fit of one opens, and warns."""
-    if not _REOPENING.get():
-        raise error
-    warn(f"The saved fit opens as it was, but a new one would be refused. {error}", DataWarning)
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:

@@ -10,12 +10,14 @@ import pandas as pd
 import pymc as pm
 import xarray as xr
 
-from . import display, summaries
+from . import conflicts, display, summaries
 from .density import Density
 from .diagnostics import Diagnostics, diagnose
 from .errors import ConvergenceWarning, PriorWarning, check_choice, warn
 from .likelihood import Likelihood
+from .priors import Prior
 from .recipe import Recipe
+from .statement import Statement, logged
 
 if TYPE_CHECKING:
     from .sampling import Run, Settings
@@ -23,17 +25,18 @@ if TYPE_CHECKING:
 MOST_STORED = 20_000_000
 """The most values (160 MB) of pointwise log-likelihood that ``idata`` holds."""
 _SAMPLE = ("chain", "draw")
+_LARGEST_LOG = 300  # of a number whose square is still finite
 
 
 def monitored(density: Density, available: Iterable[str]) -> list[str]:
-    """The variables whose convergence is checked."""
+    """The variables whose convergence is checked: the free ones, and group effects as reported."""
     statement, present = density.statement, set(available)
-    if statement is None or density.extended:
-        return [rv.name for rv in density.free if rv.name in present]
-    skipped = set(statement.latent)
-    if statement.exact:
-        skipped |= {name for population in statement.populations for name in population.names}
-    return [v.name for v in density.named if v.name in present - skipped]
+    names = [rv.name for rv in density.free]
+    if statement is not None:
+        sampled = statement.effects if density.extended or not statement.exact else []
+        names = [name for name in names if name not in statement.latent] + sampled
+        names = names or statement.effects
+    return [name for name in dict.fromkeys(names) if name in present]
 
 
 def label_draws(model: pm.Model, draws: Mapping[str, np.ndarray], chains: int) -> xr.Dataset:
@@ -50,6 +53,25 @@ def label_draws(model: pm.Model, draws: Mapping[str, np.ndarray], chains: int) -
             labels = model.coords.get(dim)
             coords[dim] = np.arange(size) if labels is None else summaries.as_coordinate(labels)
     return xr.Dataset(variables, coords)
+
+
+def _flat(posterior: xr.Dataset) -> dict[str, np.ndarray]:
+    size = posterior.sizes["chain"] * posterior.sizes["draw"]
+    return {str(k): v.values.reshape(size, *v.shape[2:]) for k, v in posterior.items()}
+
+
+def _beside(posterior: xr.Dataset, model: pm.Model, more: Mapping[str, np.ndarray]) -> xr.Dataset:
+    """A posterior with further variables, under its own labels."""
+    added = label_draws(model, more, posterior.sizes["chain"])
+    return posterior.assign(added.drop_vars([name for name in added.coords if name in posterior]))
+
+
+def reported(density: Density, posterior: xr.Dataset) -> xr.Dataset:
+    """A posterior with all of a factory's variables, but those in which effects are sampled."""
+    if density.statement is None:
+        return posterior
+    whole = _beside(posterior, density.model, density.completed(_flat(posterior)))
+    return whole.drop_vars(density.statement.latent, errors="ignore")
 
 
 class Fit:
@@ -102,18 +124,19 @@ class Fit:
         groups = {
             name: group.to_dataset().copy(deep=True) for name, group in idata.children.items()
         }
-        posterior = groups["posterior"] = groups["posterior"].transpose(*_SAMPLE, ...)
-        names = monitored(density, map(str, posterior))
-        if not names:
-            raise ValueError(
-                "The draws hold none of the model's variables. Are they from this model?"
-            )
+        posterior = groups["posterior"].transpose(*_SAMPLE, ...)
         for dim, labels in model.coords.items():
             theirs = posterior[dim].values.tolist() if dim in posterior.dims else None
             if labels and theirs and list(map(str, theirs)) != list(map(str, labels)):
                 raise ValueError(
                     f'The draws and the model label "{dim}" differently. Are they from this model?'
                 )
+        posterior = groups["posterior"] = reported(density, posterior)
+        names = monitored(density, map(str, posterior))
+        if not names:
+            raise ValueError(
+                "The draws hold none of the model's variables. Are they from this model?"
+            )
         stats = groups.get("sample_stats", xr.Dataset())
         shape = [posterior.sizes[dim] for dim in _SAMPLE]
         diverging = stats["diverging"].values if "diverging" in stats else np.zeros(shape, bool)
@@ -144,7 +167,9 @@ class Fit:
         cls, density: Density, run: "Run", settings: "Settings | None", label: str | None = ""
     ) -> "Fit":
         """Label a sampler's arrays. Warnings begin with ``label``, and None silences them."""
-        posterior = label_draws(density.model, run.draws, run.diagnostics.chains)
+        latent = density.statement.latent if density.statement else []
+        draws = {name: values for name, values in run.draws.items() if name not in latent}
+        posterior = label_draws(density.model, draws, run.diagnostics.chains)
         stats = {name: (_SAMPLE, values) for name, values in run.stats.items()}
         groups = {
             "posterior": posterior,
@@ -168,20 +193,26 @@ class Fit:
     @property
     def recipe(self) -> Recipe:
         """The factory's options and checked table."""
+        return self._statement.recipe
+
+    @property
+    def _statement(self) -> Statement:
         if self.density.statement is None:
             raise ValueError(
                 "This needs a model as a factory made it, and this one was written by hand, "
                 "copied, or given other data with pm.set_data. Call the factory on your data."
             )
-        return self.density.statement.recipe
+        return self.density.statement
 
     @cached_property
     def draws(self) -> dict[str, np.ndarray]:
         """The posterior as arrays, with the chains laid end to end."""
-        return {
-            str(name): array.values.reshape(self.size, *array.shape[2:])
-            for name, array in self.posterior.items()
-        }
+        return _flat(self.posterior)
+
+    @property
+    def priors(self) -> dict[str, Prior]:
+        """The priors in force, defaults included. A factory takes them as ``priors=``."""
+        return dict(self._statement.in_force)
 
     @property
     def size(self) -> int:
@@ -200,6 +231,16 @@ class Fit:
         The ``log_likelihood`` group has one term for each row, times the row's weight. It is left
         out above 20 million values, where `elpd` and `compare` still work, in blocks of rows.
         """
+        groups = self.arviz_groups()
+        # PyMC's own predictive functions would draw these from the prior if they were missing.
+        if self.density.statement is not None and self.density.determined_by(self.draws):
+            draws = self.density.with_latent(self.draws)
+            latent = {name: draws[name] for name in self.density.statement.latent}
+            groups["posterior"] = _beside(self.posterior, self.model, latent)
+        return xr.DataTree.from_dict(groups)
+
+    def arviz_groups(self) -> dict[str, xr.Dataset]:
+        """The groups of `idata`, with no variable that depends on how effects are sampled."""
         groups = {name: group for name, group in self._groups.items() if name != "log_likelihood"}
         chains = self.posterior.sizes["chain"]
         if Likelihood.defined(self.density) and self.likelihood.rows * self.size <= MOST_STORED:
@@ -209,10 +250,10 @@ class Fit:
             )
         if self.density.statement is not None:
             groups["observed_data"] = self.recipe.observed_data()
-        if all(rv.name in self.draws for rv in self.density.free):
+        if self.density.determined_by(self.draws):
             log_prior = label_draws(self.model, self.density.log_prior(self.draws), chains)
             groups["log_prior"] = log_prior.assign_coords({d: self.posterior[d] for d in _SAMPLE})
-        return xr.DataTree.from_dict(groups)
+        return groups
 
     def label(self, values: np.ndarray, rows: Any = None, **axes: Any) -> xr.DataArray:
         """Label an array whose axes are the draws, the ``rows`` if given, and then ``axes``."""
@@ -237,7 +278,9 @@ class Fit:
 
     @cached_property
     def _prior_notes(self) -> list[str]:
-        return [] if self.density.statement is None else self.recipe.review(self)
+        if self.density.statement is None:
+            return []
+        return self.recipe.review(self) + conflicts.notes(self.density.statement, self.draws)
 
     def _convergence_note(self) -> list[str]:
         problems = self.diagnostics.problems()
@@ -266,6 +309,14 @@ class Fit:
         for note in self._prior_notes:
             warn(label + note, PriorWarning)
 
+    @property
+    def shown(self) -> list[str]:
+        """The variables to summarise: all but a ``log(x)`` whose ``x`` has not overflowed."""
+        logs = self.density.statement.logs if self.density.statement else []
+        pairs = ((logged(name), self.draws.get(logged(name), 0)) for name in logs)
+        hidden = [name for name, values in pairs if np.abs(values).max() < _LARGEST_LOG]
+        return [name for name in self.draws if name not in hidden]
+
     def summary(
         self, var_names: Sequence[str] | str | None = None, *, prob: float = 0.95
     ) -> pd.DataFrame:
@@ -274,20 +325,15 @@ class Fit:
         Parameters
         ----------
         var_names : str or list of str, optional
-            The default is all but the ``_raw`` variables in which group effects are sampled.
+            The default is `shown`.
         prob : float
             The probability within the interval.
         """
-        statement = self.density.statement
-        if var_names is None:
-            hidden = statement.latent if statement else []
-            var_names = [name for name in self.draws if name not in hidden]
+        var_names = self.shown if var_names is None else var_names
         names = [var_names] if isinstance(var_names, str) else list(var_names)
         for name in names:
             check_choice("var_names", name, self.draws)
-        table = summaries.parameter_table(self.posterior[names], prob)
-        table.columns.name = statement.recipe.reading().split(",")[0] or None if statement else None
-        return table
+        return summaries.parameter_table(self.posterior[names], prob)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one netCDF file that `load` and ArviZ both open. The write is atomic."""

@@ -18,8 +18,7 @@ from .tables import Table, folded
 
 def effect_names(density: Density) -> list[str]:
     """The variables that have a value for each group."""
-    populations = density.statement.populations if density.statement else []
-    return [name for population in populations for name in population.names]
+    return density.statement.effects if density.statement else []
 
 
 def shared_by_groups(density: Density) -> list[Any]:
@@ -81,7 +80,7 @@ def effects_for(
         table.refuse(
             column,
             (unseen & alike)[labels.codes],
-            "differs from a fitted group only in type, case or spaces",
+            "differs from a fitted group only in type, case, spaces or Unicode form",
             "Spell it as in the fitted table, or give a new group a distinct label.",
         )
     names = effect_names(fit.density)

@@ -16,7 +16,7 @@ from .batched import Batched
 from .density import Density, Draws
 from .diagnostics import Diagnostics
 from .fits import Fit
-from .sampling import Run, Seed
+from .sampling import Run, Seed, Settings
 from .statement import Statement
 
 Expressions = Callable[[Mapping[str, Any], Mapping[str, Any]], Sequence[Any]]
@@ -68,8 +68,8 @@ def check_size(values: float) -> None:
 def check_proper(model: pm.Model, purpose: str) -> None:
     """Refuse a model whose prior does not integrate to one."""
     statement = Statement.of(model)
-    stated = statement.priors if statement else {}
-    improper = [name for name, (prior, _) in stated.items() if not prior.proper]
+    stated = statement.in_force if statement else {}
+    improper = [name for name, prior in stated.items() if not prior.proper]
     improper += [rv.name for rv in model.free_RVs if isinstance(rv.owner.op, pm.Flat | pm.HalfFlat)]
     if improper:
         raise ValueError(
@@ -89,6 +89,11 @@ def sample_prior(model: pm.Model, *, draws: int = 1000, random_seed: Seed = None
     """
     density = Density(model)
     check_proper(model, "Sampling the prior")
+    Settings(draws=draws)
+    statement = density.statement
+    starts = statement.start if statement and not density.extended else model.initial_point(0)
+    size = draws * sum(map(np.size, starts.values()))
+    limits.DRAW_VALUES.check(size, "The draws would hold", "Ask for fewer draws.")
     seed = int(np.random.default_rng(random_seed).integers(2**31))
     values = pm.draw(density.named, draws=max(draws, 2), random_seed=seed, mode="FAST_COMPILE")
     named = {v.name: np.asarray(x)[:draws] for v, x in zip(density.named, values, strict=True)}

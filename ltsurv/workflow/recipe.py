@@ -3,13 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from copy import copy
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
 
+from .design import Design
+from .priors import Prior
 from .statement import Statement
 from .summaries import as_coordinate
 from .tables import Table
@@ -21,8 +23,8 @@ if TYPE_CHECKING:
 class Recipe(ABC):
     """A factory's options and checked data.
 
-    A subclass checks the table in ``__init__`` and writes the model in `declare`. Fitting,
-    criteria, cross-validation and storage need nothing more from it.
+    A subclass checks the table in ``__init__``, refuses likely slips in `vet`, and writes the model
+    in `declare`. Fitting, criteria, cross-validation and storage need nothing more from it.
 
     Attributes
     ----------
@@ -35,6 +37,8 @@ class Recipe(ABC):
         Each row's group, in a model that has groups.
     strata : ndarray or None
         Classes of rows that folds should share out evenly.
+    designs : dict of Design
+        Its formulas' design matrices.
     """
 
     factory: ClassVar[str]
@@ -42,7 +46,7 @@ class Recipe(ABC):
     group_dim: ClassVar[str] = "group"
 
     def __init__(self, data: Any, options: Mapping[str, Any]) -> None:
-        self.table = Table(data, skip_empty=True)
+        self.table = Table(data, kept=True)
         # The caller may go on to change a dict of priors, which must not change a refit.
         self.options: dict[str, Any] = {
             name: copy(value) if isinstance(value, dict | list | np.ndarray) else value
@@ -51,10 +55,47 @@ class Recipe(ABC):
         self.weights = np.ones(len(self.table), dtype=np.int64)
         self.groups: pd.Categorical | None = None
         self.strata: np.ndarray | None = None
+        self.designs: Mapping[str, Design] = {}
+
+    @classmethod
+    def new_model(cls, data: Any, options: Mapping[str, Any]) -> pm.Model:
+        """What a factory returns."""
+        recipe = cls(data, options)
+        recipe.vet()
+        return recipe.model()
+
+    def vet(self) -> None:
+        """Refuse, or warn of, what can be fitted but is probably not meant.
+
+        A saved fit is rebuilt without this, so a new check here leaves old files readable.
+        """
+        for design in self.designs.values():
+            design.refuse_slips(*self.outcome_columns)
+
+    @property
+    def outcome_columns(self) -> list[Any]:
+        """The table's columns that hold what is to be explained."""
+        return []
+
+    def settled(self) -> dict[str, Any]:
+        """The options, with each default that was worked out from the data written in."""
+        return dict(self.options)
+
+    def under(self, priors: Mapping[str, Prior]) -> Self:
+        """The same recipe with other ``priors=``."""
+        other = copy(self)
+        other.options = self.options | {"priors": dict(priors)}
+        return other
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A worker gets the used columns alone, and checks them again.
-        return type(self), (self.table.used(), self.options)
+        tables = {name: table.used() for name, table in self.tables.items()}
+        return type(self), (tables.pop("data"), self.options | tables)
+
+    @property
+    def tables(self) -> dict[str, Table]:
+        """Each table that the model reads, under the name of the factory's argument."""
+        return {"data": self.table}
 
     @property
     def functions(self) -> list[str]:

@@ -11,12 +11,26 @@ from pymc.logprob.transforms import Transform
 from pytensor.tensor import TensorVariable
 
 from .errors import listing, suggestion
-from .priors import Prior, Support
+from .priors import Prior, Support, distribution, shared
 
 if TYPE_CHECKING:
     from .recipe import Recipe
 
 _ATTRIBUTE = "ltsurv_statement"
+
+
+def logged(name: str) -> str:
+    """The variable that holds the logarithm of a positive one.
+
+    A value at covariates of zero overflows when those lie far from the data, so a model with
+    covariates is written in logarithms, and the value is only reported.
+    """
+    return f"log({name})"
+
+
+def log_of(variables: Mapping[str, Any], name: str) -> TensorVariable:
+    """The logarithm of a positive variable, from its `logged` form if there is one."""
+    return variables[logged(name)] if logged(name) in variables else pt.log(variables[name])
 
 
 class Term(NamedTuple):
@@ -36,10 +50,14 @@ class Population(NamedTuple):
     names: Sequence[str]
     from_standard: Callable[[Sequence[TensorVariable]], Sequence[TensorVariable]]
     pooled: bool
+    alike: bool = True
+    """Whether all groups have the same prior."""
+    to_latent: Callable[[], dict[str, TensorVariable]] = dict
+    """The free variables in which the effects are sampled, as expressions of the effects."""
 
 
 class Rescaled(Transform):
-    """Sample a Normal variable in tenths of its prior SD from its prior mean, free of units."""
+    """Sample a variable in tenths of its prior's scale from its location, free of units."""
 
     name = "rescaled"
 
@@ -61,7 +79,11 @@ class Statement:
     Attributes
     ----------
     priors : dict
-        The prior in force for each parameter, and a remark on where it applies.
+        The prior in force for each parameter. As ``priors=``, it gives this model again.
+    supports : dict
+        The values that each of those parameters can take.
+    logs : list of str
+        The positive variables that have a `logged` form too.
     start : dict
         A plausible value of each free variable.
     latent : list of str
@@ -74,7 +96,9 @@ class Statement:
         self.recipe = recipe
         self.model = model
         self.weights = weights
-        self.priors: dict[str, tuple[Prior, str]] = {}
+        self.in_force: dict[str, Prior] = {}
+        self.supports: dict[str, Support] = {}
+        self.logs: list[str] = []
         self.start: dict[str, np.ndarray] = {}
         self.steps: dict[str, Any] = {}
         self.terms: list[Term] = []
@@ -83,6 +107,10 @@ class Statement:
         self.exact = False
         self._overrides: Mapping[str, Prior] = recipe.options.get("priors") or {}
         self._settable: list[str] = []
+
+    @property
+    def priors(self) -> dict[str, tuple[Prior, str]]:
+        return {name: (prior, prior.where) for name, prior in self.in_force.items()}
 
     def override(self, name: str) -> Prior | None:
         """The user's prior for a parameter, if any."""
@@ -96,8 +124,34 @@ class Statement:
         """The user's prior for a parameter, or else the default."""
         prior = self.override(name) or default
         prior.check_support(name, support)
-        self.priors[name] = (prior, "")
+        self.in_force[name], self.supports[name] = prior, support
         return prior
+
+    def multiples(self, name: str, plus: Mapping[str, float]) -> dict[str, np.ndarray]:
+        """The ``plus`` of the prior of ``name``, as an array for each variable that it names."""
+        found, left = {}, dict(plus)
+        for variable in dict.fromkeys(label.partition("[")[0] for label in plus):
+            if variable not in self.model.named_vars or variable == name.partition("[")[0]:
+                continue
+            if not self.model[variable].ndim:
+                found[variable] = np.array(left.pop(variable, 0.0))
+            elif (dim := self.model.named_vars_to_dims[variable][0]) != self.recipe.group_dim:
+                labels = self.model.coords[dim] or ()
+                found[variable] = np.array([left.pop(f"{variable}[{x}]", 0.0) for x in labels])
+        if left:
+            raise ValueError(
+                f'The prior of "{name}" cannot have {listing(left)} in plus=. Name coefficients '
+                'of its own formula, as in "beta[age]"; fit.priors shows those of the defaults.'
+            )
+        return found
+
+    def tensors(self, name: str, prior: Prior) -> dict[str, TensorVariable]:
+        """A prior's parameters as inputs of the graph, with its location less its ``plus``."""
+        tensors = {key: shared(value) for key, value in prior.parameters.items()}
+        for variable, multiples in self.multiples(name, prior.plus).items():
+            location = "mu" if "mu" in tensors else "alpha"
+            tensors[location] -= (shared(multiples) * self.model[variable]).sum()
+        return tensors
 
     def parameter(
         self,
@@ -107,31 +161,47 @@ class Statement:
         *,
         support: Support = "real",
         step: Any = 1.0,
-        shift: TensorVariable | None = None,
         dims: str | None = None,
     ) -> TensorVariable:
-        """Declare a parameter.
-
-        Parameters
-        ----------
-        step : float
-            The rough posterior SD of an unbounded parameter, as the first step of a search.
-        shift : tensor, optional
-            The linear predictor's slopes times the mean covariates. The default prior, Normal or
-            LogNormal, then holds at those means, so that no covariate's origin matters.
-        """
+        """Declare a parameter. ``step`` is its rough posterior SD, if it is unbounded."""
         prior = self.choose(name, default, support)
-        arguments: dict[str, Any] = prior.tensors()
-        if shift is not None and prior is default:
-            self.priors[name] = (prior, "at the mean covariates")
-            arguments |= {"mu": arguments["mu"] - shift, "transform": Rescaled()}
-        elif prior is default and prior.name == "Normal":
-            arguments["transform"] = Rescaled()
+        return self._free(name, prior, start, step, dims, rescaled=prior == default)
+
+    def log_parameter(
+        self, name: str, default: Prior, log_start: Any, *, step: Any = 1.0, dims: str | None = None
+    ) -> TensorVariable:
+        """Declare a positive parameter that covariates multiply, and return its logarithm."""
+        prior = self.choose(name, default, "positive")
+        if not prior.plus or prior.of_log is None:
+            start = np.exp(np.clip(log_start, -100, 100))
+            value = self._free(name, prior, start, step, dims, rescaled=False)
+            self.logs.append(name)
+            return pm.Deterministic(logged(name), pt.log(value), dims=dims)
+        log = self._free(logged(name), prior.of_log, log_start, step, dims, rescaled=True)
+        self.exponential(name)
+        return log
+
+    def exponential(self, name: str) -> None:
+        """Report a positive variable whose `logged` form has been declared."""
+        self.logs.append(name)
+        dims = self.model.named_vars_to_dims.get(logged(name))
+        pm.Deterministic(name, pt.exp(self.model[logged(name)]), dims=dims)
+
+    def _free(
+        self, name: str, prior: Prior, start: Any, step: Any, dims: str | None, *, rescaled: bool
+    ) -> TensorVariable:
+        options: dict[str, Any] = {}
+        if prior.unbounded and (rescaled or prior.default or prior.plus):
+            options["transform"] = Rescaled()
         elif prior.unbounded:
             self.steps[name] = step
-        shape = () if dims is None else (len(self.model.coords[dims] or ()),)
-        self.start[name] = np.broadcast_to(prior.inside(np.asarray(start, dtype=float)), shape)
-        return prior.distribution(name, **arguments, dims=dims)
+        elif prior.of_log is not None:
+            options["default_transform"] = pm.distributions.transforms.log
+        size = () if dims is None else (len(self.model.coords[dims] or ()),)
+        self.start[name] = np.broadcast_to(prior.inside(np.asarray(start, dtype=float)), size)
+        shape = None if dims is None else (self.model.dim_lengths[dims],)
+        variable = distribution(prior.name, shape, **self.tensors(name, prior))
+        return self.model.register_rv(variable, name, dims=dims and (dims,), **options)
 
     def rows(
         self, dim: str, rows: np.ndarray, arrays: Mapping[str, np.ndarray]
@@ -158,6 +228,11 @@ class Statement:
         self._variables = self._declared()
         self._data = [(data, data.get_value(borrow=True)) for data in self.model.data_vars]
         setattr(self.model, _ATTRIBUTE, self)
+
+    @property
+    def effects(self) -> list[str]:
+        """The variables that a new group draws from its population."""
+        return [name for population in self.populations for name in population.names]
 
     def _declared(self) -> list[Any]:
         return [*self.model.named_vars.values(), *self.model.rvs_to_transforms.values()]

@@ -2,7 +2,6 @@
 
 import json
 import os
-import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -10,69 +9,35 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pymc as pm
 import xarray as xr
 
+from . import archives, format1
 from .density import Density
 from .diagnostics import Diagnostics
-from .encoding import decode, encode
-from .errors import StorageError, listing, reopening
-from .fits import Fit
+from .encoding import decode, encode, pack_table, unpack_table
+from .errors import DataWarning, StorageError, listing, warn
+from .fits import Fit, reported
+from .recipe import Recipe
 from .refits import can_refit
 from .sampling import Settings
 from .summaries import as_coordinate
 
-FORMAT = 1
-_TABLE = "ltsurv_table"
-_DERIVED = ("log_likelihood", "log_prior", "observed_data")
+Upgrade = Callable[[type[Recipe], pd.DataFrame, dict[str, Any]], Recipe]
+"""Makes a recipe from the table and options of format 1, with the priors then in force."""
 
 
-def _fingerprint(fit: Fit) -> list[float]:
+def _group_of(table: str) -> str:
+    return "ltsurv_table" if table == "data" else f"ltsurv_table_{table}"
+
+
+def _fingerprint(fit: Fit) -> dict[str, list[float]]:
     """The likelihood and the prior at a few draws, by which a rebuilt model proves itself."""
     draws = {name: values[:: 1 + fit.size // 3] for name, values in fit.draws.items()}
-    complete = all(rv.name in draws for rv in fit.density.free)
-    priors = fit.density.log_prior(draws).values() if complete else []
-    return [*fit.likelihood.total(draws).tolist(), *(float(values.sum()) for values in priors)]
-
-
-def _pack_table(table: pd.DataFrame) -> tuple[xr.Dataset, dict[str, Any]]:
-    """Numbers go in netCDF variables. Names and labels go in JSON, where any text is safe."""
-    arrays, columns = {}, []
-    for position, (name, column) in enumerate(table.items()):
-        labelled = isinstance(column.dtype, pd.CategoricalDtype)
-        arrays[f"column_{position}"] = (
-            "row",
-            (column.cat.codes if labelled else column).to_numpy(),
-        )
-        columns.append([name, column.cat.categories if labelled else None])
-    plain = isinstance(table.index.dtype, np.dtype) and table.index.dtype.kind in "if"
-    if plain:
-        arrays["index"] = ("row", table.index.to_numpy())
-    layout = {"columns": columns, "index": None if plain else table.index}
-    return xr.Dataset(arrays), layout | {"index_names": list(table.index.names)}
-
-
-def _unpack_table(arrays: xr.Dataset, layout: Mapping[str, Any]) -> pd.DataFrame:
-    columns = {}
-    for position, (name, labels) in enumerate(layout["columns"]):
-        columns[name] = arrays[f"column_{position}"].values
-        if labels is not None:
-            columns[name] = pd.Categorical.from_codes(
-                columns[name], pd.Index(labels, tupleize_cols=False)
-            )
-    labels, names = layout["index"], layout["index_names"]
-    index = pd.Index(
-        arrays["index"].values if labels is None else labels, tupleize_cols=len(names) > 1
-    )
-    return pd.DataFrame(columns, index=index.set_names(names))
-
-
-def _portable(group: xr.Dataset) -> xr.Dataset:
-    """Labels that netCDF cannot hold become text. Loading restores them from the table."""
-    odd = {name: c for name, c in group.coords.items() if c.dtype.kind not in "iuf"}
-    group = group.assign_coords({n: (c.dims, list(map(str, c.values))) for n, c in odd.items()})
-    group.attrs = {k: v for k, v in group.attrs.items() if type(v) in (str, int, float)}
-    return group.drop_encoding()
+    priors = fit.density.log_prior(draws).values() if fit.density.determined_by(draws) else []
+    return {
+        "likelihood": fit.likelihood.total(draws).tolist(),
+        "prior": [float(sum(values.sum() for values in priors))],
+    }
 
 
 def save(fit: Fit, path: str | os.PathLike[str]) -> None:
@@ -83,102 +48,92 @@ def save(fit: Fit, path: str | os.PathLike[str]) -> None:
             "rebuilt. Save the draws with fit.idata.to_netcdf(path), and adopt them later with "
             "Fit(model, az.from_netcdf(path))."
         )
-    recipe = fit.recipe
-    arrays, layout = _pack_table(recipe.table.used())
-    code = recipe.functions
+    recipe, groups, layouts = fit.recipe, fit.arviz_groups(), {}
+    for name, table in recipe.tables.items():
+        groups[_group_of(name)], layouts[name] = pack_table(table.used())
+    apart = {"priors", *recipe.functions, *layouts}
     record = {
         "factory": recipe.factory,
-        "options": {name: value for name, value in recipe.options.items() if name not in code},
-        "functions": code,
-        "table": layout,
+        "options": {k: value for k, value in recipe.settled().items() if k not in apart},
+        "priors": fit.priors,
+        "functions": recipe.functions,
+        "tables": layouts,
         "method": fit.method,
         "details": fit.details,
         "settings": fit.settings and asdict(fit.settings),
         "diagnostics": fit.diagnostics._asdict(),
         "fingerprint": _fingerprint(fit),
     }
-    groups = {name: _portable(group.to_dataset()) for name, group in fit.idata.children.items()}
-    tree = xr.DataTree.from_dict(groups | {_TABLE: arrays})
-    tree.attrs = {
-        "ltsurv_format": FORMAT,
-        "ltsurv_fit": json.dumps({key: encode(value) for key, value in record.items()}),
-    }
-    final = Path(path).expanduser().resolve()
-    if not final.parent.is_dir():
-        raise FileNotFoundError(
-            f'There is no folder "{final.parent}" to save into. Create it first.'
-        )
-    partial = final.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        tree.to_netcdf(partial, engine="h5netcdf")
-        with partial.open("rb+") as written:
-            os.fsync(written.fileno())
-        partial.replace(final)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def _read(path: Path) -> tuple[dict[str, Any], dict[str, xr.Dataset], pd.DataFrame]:
-    with path.open("rb") as file:
-        try:
-            with xr.open_datatree(file, engine="h5netcdf") as tree:
-                attrs = tree.attrs
-                wanted = (name for name in tree.children if name not in _DERIVED)
-                groups = {name: tree[name].to_dataset().load() for name in wanted}
-        except (OSError, ValueError, KeyError, RuntimeError) as error:
-            raise StorageError(
-                f'"{path}" is truncated, damaged or not a netCDF file. Copy or save it again.'
-            ) from error
-    if "ltsurv_format" not in attrs:
-        raise StorageError(
-            f'"{path}" was not written by Fit.save. If it holds draws, open it with '
-            "az.from_netcdf and pass it to Fit(model, idata)."
-        )
-    try:
-        if (version := int(attrs["ltsurv_format"])) <= FORMAT:
-            record = {key: decode(value) for key, value in json.loads(attrs["ltsurv_fit"]).items()}
-            return record, groups, _unpack_table(groups.pop(_TABLE), record["table"])
-    except (KeyError, ValueError, TypeError) as error:
-        raise StorageError(f'The description of the fit in "{path}" is damaged.') from error
-    raise StorageError(
-        f'"{path}" is in the newer format {version}, and this version of ltsurv reads up to format '
-        f"{FORMAT}. Upgrade ltsurv."
-    )
+    text = json.dumps({key: encode(value) for key, value in record.items()})
+    archives.write(Path(path).expanduser().resolve(), text, groups)
 
 
 def load(
-    path: str | os.PathLike[str], factories: Mapping[str, Callable[..., pm.Model]], **functions: Any
+    path: str | os.PathLike[str],
+    recipes: Mapping[str, type[Recipe]],
+    upgrade: Upgrade,
+    functions: Mapping[str, Any],
 ) -> Fit:
-    """Rebuild a saved fit with one of ``factories``, given any functions that it used."""
-    record, groups, table = _read(Path(path).expanduser())
-    if record["factory"] not in factories:
-        raise StorageError(
-            f'"{path}" holds a fit of "{record["factory"]}", and this function loads '
-            f"{listing(factories)}. Use the load of the package that made it: lt.load or hi.load."
-        )
-    if set(functions) != set(record["functions"]):
-        wanted = "".join(f", {name}=..." for name in record["functions"])
-        raise StorageError(f"A file holds no code. Load this fit with load(path{wanted}).")
-    with reopening():
-        density = Density(factories[record["factory"]](table, **record["options"], **functions))
-    coords = {dim: labels for dim, labels in density.model.coords.items() if labels is not None}
-    coords["row"] = table.index
-    settings = record["settings"] and Settings(**record["settings"])
+    """Rebuild a saved fit with one of the ``recipes``, given any functions that it used."""
+    version, text, groups = archives.read(Path(path).expanduser())
     try:
-        for name, group in groups.items():
-            groups[name] = group.assign_coords(
-                {d: as_coordinate(coords[d]) for d in group.dims if d in coords}
-            )
-        diagnostics = Diagnostics(**record["diagnostics"])
-        fit = Fit.assemble(
-            density, groups, record["method"], record["details"], diagnostics, settings
-        )
-        same = np.allclose(_fingerprint(fit), record["fingerprint"], rtol=1e-5, equal_nan=True)
-    except (KeyError, ValueError):
-        same = False
-    if not same:
-        cause = f"Pass the same {listing(functions)} as before." if functions else "Was it edited?"
+        record = {key: decode(value) for key, value in json.loads(text).items()}
+        record = format1.restated(record) if version == 1 else record
+        tables = {
+            name: unpack_table(groups.pop(_group_of(name)), layout)
+            for name, layout in record["tables"].items()
+        }
+        settings = record["settings"] and Settings(**record["settings"])
+        run = (record["method"], record["details"], Diagnostics(**record["diagnostics"]), settings)
+        factory, needed, saved = record["factory"], record["functions"], record["fingerprint"]
+        data = tables.pop("data")
+        options = {**record["options"], "priors": record["priors"], **tables, **functions}
+        posterior = groups["posterior"]
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise StorageError(f'The description of the fit in "{path}" is damaged.') from error
+    if factory not in recipes:
         raise StorageError(
-            f'The model rebuilt from "{path}" is not the one that was saved. {cause}'
+            f'"{path}" holds a fit of "{factory}", and this function loads {listing(recipes)}. '
+            "Use the load of the package that made it: lt.load or hi.load."
         )
+    if set(functions) != set(needed):
+        wanted = "".join(f", {name}=..." for name in needed)
+        raise StorageError(f"A file holds no code. Load this fit with load(path{wanted}).")
+
+    cause = f"Pass the same {listing(functions)} as before." if functions else "Is it damaged?"
+    different = f'The model rebuilt from "{path}" is not the one that was saved. {cause}'
+    try:
+        kind = recipes[factory]
+        recipe = upgrade(kind, data, options) if version == 1 else kind(data, options)
+        density = Density(recipe.model())
+        if version == 1:
+            groups["posterior"] = format1.renamed(density, posterior)
+        groups = {name: _labelled(group, density) for name, group in groups.items()}
+        log_prior = groups.pop("log_prior", None)
+        groups["posterior"] = reported(density, groups["posterior"])
+        fit = Fit.assemble(density, groups, *run)
+        found = _fingerprint(fit)
+        same = all(np.allclose(found[k], saved[k], rtol=1e-5, equal_nan=True) for k in saved)
+        if version == 1 and log_prior is not None:
+            same = same and format1.has_priors(fit, log_prior)
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise StorageError(f"{different} ({error})") from error
+    if not same:
+        raise StorageError(different)
+    _warn_of_slips(recipe)
     return fit
+
+
+def _labelled(group: xr.Dataset, density: Density) -> xr.Dataset:
+    """A group with the model's own labels, which the file may hold only as text."""
+    assert density.statement is not None
+    coords = {dim: labels for dim, labels in density.model.coords.items() if labels is not None}
+    coords["row"] = density.statement.recipe.table.index
+    return group.assign_coords({d: as_coordinate(coords[d]) for d in group.dims if d in coords})
+
+
+def _warn_of_slips(recipe: Recipe) -> None:
+    try:
+        recipe.vet()
+    except ValueError as slip:
+        warn(f"The saved fit opens as it was, but a new one would be refused. {slip}", DataWarning)

@@ -1,6 +1,7 @@
 """Check the columns of a user's table, once, for every factory and prediction."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import Any, NoReturn
 
@@ -12,6 +13,7 @@ from . import limits
 from .errors import DataError, DataWarning, listing, suggestion, warn
 
 _NUMBER_LIKE = re.compile(r"[<>≤≥~$€£(]?\s*[-+−]?[.,]?\d[\d.,'’\s]*(?:[eE][-+]?\d+)?\s*[+%*)$€£]?")
+_INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u2060\ufeff]")
 _PLACEHOLDERS = {".", "?", "-", "--", "na", "n/a", "nan", "null", "#n/a", "<na>"}
 _NUMERIC_KINDS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean"}
 _TIME_KINDS = {"datetime64", "datetime", "date", "time", "timedelta64", "timedelta", "period"}
@@ -19,8 +21,13 @@ _MANY_LEVELS = 10
 
 
 def folded(labels: Iterable[Any]) -> pd.Series:
-    """Labels without the differences of type, case and spacing that are usually slips."""
-    return pd.Series([" ".join(str(label).split()).casefold() for label in labels])
+    """Labels without the differences that are usually slips, or that nobody can see."""
+
+    def fold(label: Any) -> str:
+        text = _INVISIBLE.sub("", unicodedata.normalize("NFKC", str(label)))
+        return " ".join(text.split()).casefold().removesuffix(".").rstrip()
+
+    return pd.Series([fold(label) for label in labels])
 
 
 def _gaps(column: pd.Series) -> np.ndarray:
@@ -41,6 +48,14 @@ def _empty_rows(frame: pd.DataFrame) -> np.ndarray:
     return candidates
 
 
+def _from_arrow(frame: pd.DataFrame) -> pd.DataFrame:
+    """Sort unordered categories, which polars and Arrow list as the rows first show them."""
+    for name, column in frame.items():
+        if isinstance(column.dtype, pd.CategoricalDtype) and not column.cat.ordered:
+            frame[name] = column.cat.reorder_categories(column.cat.categories.sort_values())
+    return frame
+
+
 class Table:
     """A data frame that hands out checked columns, and remembers which were used.
 
@@ -48,13 +63,14 @@ class Table:
     ----------
     data : DataFrame
         A pandas or polars frame, or a mapping of column names to values.
-    skip_empty : bool
-        Leave out, with a warning, rows in which every column is empty.
+    kept : bool
+        Whether a model will keep it. It is then copied, so that later edits do not reach the fit,
+        and rows in which every column is empty are left out, with a warning.
     """
 
-    def __init__(self, data: Any, *, skip_empty: bool = False) -> None:
+    def __init__(self, data: Any, *, kept: bool = False) -> None:
         if hasattr(data, "to_pandas"):
-            data = data.to_pandas()
+            data = _from_arrow(data.to_pandas())
         elif isinstance(data, Mapping):
             data = pd.DataFrame(data if any(map(np.ndim, data.values())) else [data])
         if not isinstance(data, pd.DataFrame):
@@ -64,12 +80,14 @@ class Table:
             )
         limits.ROWS.check(len(data), "The table has", "Aggregate identical rows, or take a sample.")
         # In a table of one column, an empty row cannot be told from a missing value.
-        if skip_empty and data.shape[1] > 1 and (empty := _empty_rows(data)).size:
+        if kept and data.shape[1] > 1 and (empty := _empty_rows(data)).size:
             warn(f"Left out wholly empty rows: {listing(data.index[empty])}.", DataWarning)
             data = data.iloc[np.delete(np.arange(len(data)), empty)]
         if not len(data):
             raise DataError("The table has no rows. Check the filter that made it.")
-        self.frame: pd.DataFrame = data.copy(deep=False)
+        self.frame: pd.DataFrame = data.copy(deep=kept)
+        if kept:
+            self.frame.index = data.index.copy(deep=True)
         self._used: dict[Any, Any] = {}
 
     def __len__(self) -> int:
@@ -192,16 +210,13 @@ class Table:
         self.refuse(name, values < 0, "is negative", "Correct or drop those rows.")
         return values
 
-    def counts(self, name: Any) -> np.ndarray:
+    def counts(
+        self, name: Any, remedy: str = "Give counts, not rates or proportions."
+    ) -> np.ndarray:
         """A column of whole numbers that are zero or more."""
         values = self.non_negative(name)
         whole = np.rint(values)
-        self.refuse(
-            name,
-            np.abs(values - whole) > 1e-9,
-            "is not a whole number",
-            "Give counts, not rates or proportions.",
-        )
+        self.refuse(name, np.abs(values - whole) > 1e-9, "is not a whole number", remedy)
         return whole.astype(np.int64)
 
     def labels(self, name: Any, *, confirmed: bool = False) -> pd.Categorical:
@@ -232,10 +247,10 @@ class Table:
             self.refuse(
                 name,
                 rarer[labels.codes],
-                "has labels that differ only in case or spaces "
+                "has labels that differ only in case, spaces, Unicode form or a full stop "
                 f"({listing(labels.categories[twins])})",
-                "Tidy them with .str.strip().str.lower(), or confirm that they are distinct with "
-                '.astype("category").',
+                'Tidy them with .str.normalize("NFKC").str.strip(" .").str.lower(), or confirm '
+                'that they are distinct with .astype("category").',
             )
 
     def groups(self, name: Any) -> pd.Categorical:

@@ -66,7 +66,12 @@ def test_counts_scale_with_the_new_exposure(counts):
 
 
 def test_trials_without_labels_are_new_and_each_arm_can_be_predicted():
-    prior = hi.sample_prior(hi.meta_analysis(TRIALS), random_seed=1)
+    priors = {
+        "baseline": hi.Prior("Normal", mu=-2, sigma=2.5),
+        "effect_sd": hi.Prior("HalfNormal", sigma=0.5),
+    }
+    priors["effect_mean"] = hi.Prior("Normal", sigma=2.5)
+    prior = hi.sample_prior(hi.meta_analysis(TRIALS, priors=priors), random_seed=1)
     new = {"nt": [10, 10], "nc": [1000, 1000]}
     treated = hi.predict(prior, new, kind="observation", random_seed=1)
     control = hi.predict(prior, new, kind="observation", outcome="control", random_seed=1)

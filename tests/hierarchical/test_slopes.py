@@ -118,7 +118,7 @@ def test_a_group_seen_once_rests_on_the_prior_without_pooling():
     [
         ({"Subject": SLEEP.Subject.mask(SLEEP.index == 4)}, {}, '"Subject" is missing in row 4'),
         ({"Days": 3}, {}, '"Days" is constant'),
-        ({"age": SLEEP.Days / 365 + 40}, {"formula": "age"}, '"age" are collinear with time'),
+        ({"age": SLEEP.Days / 365 + 40}, {"formula": "age"}, '"Days", "age" are collinear'),
         (
             {"age": SLEEP.Subject / 10},
             {"formula": "age", "pooling": "none"},

@@ -1,17 +1,24 @@
-"""One small model for each factory. Run this module to write the files of a new format version.
+"""Small models of each factory. Run this module to write the files of a new format version.
 
-The files of earlier versions are never written again: they stand for fits that users have saved.
+    python tests/saved/saved_cases.py FOLDER [NAME ...]
+
+The files of released versions are never written again: they stand for fits that users have saved.
+Each folder's results.json holds what the version that wrote its files computed from them.
 """
 
 import json
+import sys
 import warnings
 from pathlib import Path
 
+import numpy as np
+
 import hierarchical as hi
 import ltsurv as lt
-from ltsurv.workflow.storage import FORMAT
 
 FOLDER = Path(__file__).parent
+SURVIVAL = {"regression", "spline", "gompertz", "shape", "cells", "bounded", "marked", "causes"}
+SOLVED = {"ode", "ode_covariate"}
 
 
 def decay(t, y, p):
@@ -19,6 +26,7 @@ def decay(t, y, p):
 
 
 def models():
+    """One for each factory."""
     kidney = lt.datasets.kidney().query("id <= 8")
     bacteria = hi.datasets.bacteria()[::10]
     late = hi.datasets.theophylline().query("Time > 3 and Subject <= 3")
@@ -48,19 +56,82 @@ def models():
     }
 
 
+def variants():
+    """Makers of models with covariates, other poolings and priors of the user's."""
+    veteran = lt.datasets.veteran()[::5].assign(stage=lambda d: d.index % 3)
+    trials = hi.datasets.beta_blockers()[:5].assign(year=[1970, 1975, 1972, 1981, 1979])
+    sleep = hi.datasets.sleep()[:40:2].assign(
+        arm=lambda d: d.Subject % 2, year=lambda d: d.Days + 2000
+    )
+    counts = hi.datasets.cancer()[:16].assign(x=np.arange(16) % 5 + 20, g=np.arange(16) // 4)
+    wells = hi.datasets.bacteria()[::20].assign(dose=lambda d: d.replicate + 10)
+    late = hi.datasets.theophylline().query("Time > 3 and Subject <= 4")
+    wide, near = lt.Prior("Normal", sigma=5), lt.Prior("StudentT", nu=5, mu=0.1, sigma=0.1)
+
+    def survival(formula, data=veteran, **options):
+        return lambda: lt.regression(data, formula, time="time", event="status", **options)
+
+    def lines(formula, time="Days", **options):
+        columns = {"y": "Reaction", "time": time, "group": "Subject"}
+        return lambda: hi.longitudinal(sleep, formula, **columns, **options)
+
+    def rates(formula, **options):
+        return lambda: hi.rates(counts, formula, count="X", exposure="N", **options)
+
+    def growth(**options):
+        return lambda: hi.growth(wells, y="count", time="time", group="replicate", **options)
+
+    several = veteran.assign(status=veteran.status.where(veteran.age > 45, 2))
+    return {
+        "gompertz": survival("trt*karno", family="gompertz", shape_formula="trt"),
+        "shape": survival("karno", shape_formula="age", cure="trt", priors={"beta": wide}),
+        "cells": survival("0 + C(trt) + bs(age, df=3)", priors={"beta[C(trt)[1]]": wide}),
+        "bounded": survival("karno", priors={"beta": lt.Prior("HalfNormal", sigma=5)}),
+        "marked": survival("C(stage) + trt:stage", family="lognormal"),
+        "causes": survival("1", several, event_value=1, family="lte", priors={"beta": wide}),
+        "moderators": lambda: hi.meta_analysis(trials, moderators="year", coding="control"),
+        "unrelated_trials": lambda: hi.meta_analysis(trials, pooling="none"),
+        "summed_trials": lambda: hi.meta_analysis(trials, pooling="complete", moderators="year"),
+        "years": lines("arm*year", "year"),
+        "unrelated_lines": lines("1", "year", pooling="none"),
+        "own_lines": lines("1", pooling="none", priors={"slope": lt.Prior("Normal", sigma=20)}),
+        "one_line": lines("arm", pooling="complete"),
+        "group_rates": rates("x + g", group="g"),
+        "unrelated_rates": rates("x", group="g", pooling="none"),
+        "own_rate": rates("x", priors={"rate": lt.Prior("HalfNormal")}),
+        "growth_covariate": growth(formulas={"growth_rate": "dose"}),
+        "unrelated_growth": growth(pooling="none", curve="richards"),
+        "ode_covariate": lambda: hi.ode(
+            late,
+            decay,
+            y={"c": "conc"},
+            time="Time",
+            group="Subject",
+            parameters={"rate": near},
+            initial={"c": lt.Prior("LogNormal", mu=2)},
+            pooling={"rate": "partial", "c_0": "complete"},
+            formulas={"rate": "Wt", "c_0": "Dose"},
+        ),
+    }
+
+
 def load(name, path):
-    if name in ("regression", "spline"):
+    if name in SURVIVAL:
         return lt.load(path)
-    return hi.load(path, **({"rhs": decay} if name == "ode" else {}))
+    return hi.load(path, **({"rhs": decay} if name in SOLVED else {}))
 
 
 def results(name, fit):
     """Numbers that depend on the draws, the table and the model together."""
-    if name in ("regression", "spline"):
-        prediction = lt.survival(fit, times=[30, 200])
-    else:
-        prediction = hi.predict(fit)
+    prediction = lt.survival(fit, times=[30, 200]) if name in SURVIVAL else hi.predict(fit)
     return [float(prediction.mean()), float(prediction.std()), lt.elpd(fit, "waic").elpd]
+
+
+def by_priors(fit):
+    """Numbers that depend on the priors and on the free variables' coordinates too."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return [lt.elpd(fit, "dic").elpd, *lt.log_evidence(fit)]
 
 
 def small_fit(model):
@@ -70,10 +141,12 @@ def small_fit(model):
 
 
 if __name__ == "__main__":
-    folder = FOLDER / f"format{FORMAT}"
+    warnings.simplefilter("ignore")
+    folder, names, expected = Path(sys.argv[1]), sys.argv[2:], {}
     folder.mkdir()
-    fits = {name: small_fit(model) for name, model in models().items()}
-    for name, fit in fits.items():
+    makers = {name: (lambda model=model: model) for name, model in models().items()} | variants()
+    for name in names or makers:
+        fit = lt.fit(makers[name](), draws=60, chains=2, random_seed=1)
         fit.save(folder / f"{name}.nc")
-    expected = {name: results(name, fit) for name, fit in fits.items()}
+        expected[name] = results(name, fit) + by_priors(fit)
     (folder / "results.json").write_text(json.dumps(expected, indent=1) + "\n")

@@ -163,7 +163,7 @@ def test_priors_apply_on_the_scale_of_the_data():
         "beta[karno]": lt.Prior("StudentT", nu=5, mu=0.5, sigma=0.1),
         "k": lt.Prior("Gamma", alpha=9, beta=3),
     }
-    model = lt.regression(VETERAN, "karno", time="time", priors=priors)
+    model = lt.regression(VETERAN, "karno", time="time", event="status", priors=priors)
     expected = stats.norm(1, 2).logpdf(0.3) + stats.t(5, 0.5, 0.1).logpdf(0.2)
     assert pm.logp(model["beta"], [0.3, 0.2]).eval(mode="FAST_COMPILE") == pytest.approx(expected)
     drawn = lt.sample_prior(model, random_seed=1).summary()
@@ -183,7 +183,7 @@ def test_priors_apply_on_the_scale_of_the_data():
 )
 def test_a_wrong_option_is_refused(options, message):
     with pytest.raises(ValueError, match=message):
-        lt.regression(VETERAN, "karno", time="time", **options)
+        lt.regression(VETERAN, "karno", time="time", event="status", **options)
 
 
 def test_arviz_prior_sensitivity_finds_a_conflicting_prior():

@@ -1,7 +1,6 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import arviz as az
 import h5py
@@ -15,24 +14,72 @@ import xarray as xr
 
 import hierarchical as hi
 import ltsurv as lt
+from ltsurv.workflow import archives, defaults, pooling
 
 FILES = sorted(cases.FOLDER.glob("format*/*.nc"))
 
 
 @pytest.mark.parametrize("path", FILES, ids=[f"{p.parent.name}-{p.stem}" for p in FILES])
 def test_a_file_of_any_released_format_gives_the_results_that_it_gave_when_saved(path):
-    expected = json.loads((path.parent / "results.json").read_text())[path.stem]
-    assert cases.results(path.stem, cases.load(path.stem, path)) == pytest.approx(
-        expected, rel=1e-5
-    )
+    *expected, dic, evidence, error = json.loads((path.parent / "results.json").read_text())[
+        path.stem
+    ]
+    fit = cases.load(path.stem, path)
+    assert cases.results(path.stem, fit) == pytest.approx(expected, rel=1e-5)
+    # These two move a little with the coordinates in which a model is sampled.
+    found = cases.by_priors(fit)
+    assert found[0] == pytest.approx(dic, abs=0.05)
+    assert found[1] == pytest.approx(evidence, abs=error)
+
+
+def test_a_file_of_format_1_can_be_saved_again_with_its_own_priors(tmp_path):
+    old = hi.load(cases.FOLDER / "format1-0.2.0" / "group_rates.nc")
+    assert old.priors["group_sd"] == lt.Prior("HalfNormal", sigma=1)
+    old.save(tmp_path / "new.nc")
+    new = hi.load(tmp_path / "new.nc")
+    assert new.priors == old.priors
+    xr.testing.assert_equal(new.posterior, old.posterior)
+
+
+@pytest.mark.parametrize("name", ["regression", "longitudinal", "meta_analysis", "rates", "growth"])
+def test_a_file_needs_no_default_and_no_sketch(name, tmp_path, monkeypatch):
+    fit = cases.small_fit(cases.models()[name])
+    fit.save(tmp_path / "fit.nc")
+    evidence = cases.by_priors(fit)[1:]
+    with az.from_netcdf(tmp_path / "fit.nc") as tree:
+        assert not [name for name in tree["posterior"].data_vars if name.endswith("_raw")]
+    monkeypatch.setattr(defaults, "TAILS", 30)
+    monkeypatch.setattr(defaults, "WIDE", 0.1)
+    declare = pooling.normal_effects
+
+    def sharper(statement, names, mean, root, sketch, **options):
+        if not sketch.exact:
+            twice = [[2 * entry for entry in row] for row in sketch.precision]
+            sketch = pooling.Sketch(twice, [2 * entry for entry in sketch.score])
+        return declare(statement, names, mean, root, sketch, **options)
+
+    for module in list(sys.modules.values()):
+        if getattr(module, "__dict__", {}).get("normal_effects") is declare:
+            monkeypatch.setattr(module, "normal_effects", sharper)
+    loaded = cases.load(name, tmp_path / "fit.nc")
+    assert loaded.priors == fit.priors
+    xr.testing.assert_equal(loaded.idata["log_prior"], fit.idata["log_prior"])
+    assert cases.by_priors(loaded)[1] == pytest.approx(evidence[0], abs=2 * evidence[1])
+
+
+@pytest.mark.parametrize(
+    "name", ["gompertz", "years", "moderators", "unrelated_rates", "ode_covariate"]
+)
+def test_a_fits_priors_given_back_to_its_factory_make_the_same_model(name):
+    fit = cases.small_fit(cases.variants()[name]())
+    recipe = fit.recipe
+    again = type(recipe).new_model(recipe.table.frame, recipe.options | {"priors": fit.priors})
+    xr.testing.assert_equal(cases.small_fit(again).posterior, fit.posterior)
 
 
 def test_a_fit_that_would_now_be_refused_opens_and_warns():
     # Version 0.1.0 wrote these files, and gave these results.
-    with (
-        pytest.warns(lt.DataWarning, match="Write a power as"),
-        pytest.warns(lt.DataWarning, match='"time" is the outcome'),
-    ):
+    with pytest.warns(lt.DataWarning, match="Write a power as"):
         fit = lt.load(cases.FOLDER / "slips" / "formula.nc")
     assert float(lt.survival(fit, times=30).mean()) == pytest.approx(0.2990871169470919)
     with pytest.warns(lt.DataWarning, match="one column of events"):
@@ -101,22 +148,58 @@ def test_arviz_opens_the_file_and_unused_columns_are_not_in_it(fit, path):
     assert not any(word in path.read_bytes() for word in (b"confidential", b"secret", b"karno"))
 
 
-def test_a_failed_write_leaves_the_old_file(fit, path, monkeypatch):
-    def fail(_, target, **__):
-        Path(target).write_bytes(b"half")
-        raise OSError("disk full")
-
+def test_a_write_that_fails_leaves_the_old_file_and_a_live_process(path):
     before = path.read_bytes()
-    monkeypatch.setattr(xr.DataTree, "to_netcdf", fail)
-    with pytest.raises(OSError, match="disk full"):
-        fit.save(path)
+    code = (
+        "import gc, resource, sys, ltsurv as lt\n"
+        "fit = lt.load(sys.argv[1])\n"
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))\n"
+        "try: fit.save(sys.argv[1])\n"
+        "except OSError as error: print(error.strerror)\n"
+        "gc.collect()"
+    )
+    printed = subprocess.check_output([sys.executable, "-B", "-c", code, path], text=True)
+    assert printed.strip() == "File too large"
     assert path.read_bytes() == before
     assert list(path.parent.iterdir()) == [path]
 
 
-def edit(path, old, new):
+def test_saving_over_a_private_file_keeps_it_private(fit, path):
+    path.chmod(0o600)
+    fit.save(path)
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("old", [False, True], ids=["format 2", "format 1"])
+def test_damage_inside_the_draws_is_noticed(path, old):
+    if old:
+        path.write_bytes((cases.FOLDER / "format1" / "regression.nc").read_bytes())
     with h5py.File(path, "r+") as file:
-        file.attrs["ltsurv_fit"] = file.attrs["ltsurv_fit"].replace(old, new)
+        file["posterior/beta"][0, 5:20] = 0
+    with pytest.raises(lt.StorageError, match="damaged"):
+        lt.load(path)
+
+
+def edit(path, old, new, sign=True):
+    """Change a file's record, with or without a checksum to match."""
+    _, text, groups = archives.read(path)
+    with h5py.File(path, "r+") as file:
+        file.attrs["ltsurv_fit"] = text.replace(old, new)
+        if sign:
+            file.attrs["ltsurv_checksum"] = archives.checksum(text.replace(old, new), groups)
+
+
+@pytest.mark.parametrize("key", ["factory", "priors", "settings", "fingerprint", "family"])
+def test_a_record_that_lacks_a_key_is_refused(path, key):
+    edit(path, f'"{key}"', '"other"')
+    with pytest.raises(lt.StorageError, match="damaged"):
+        lt.load(path)
+
+
+def test_an_edited_record_is_refused(path):
+    edit(path, '"independence"', '"nuts"', sign=False)
+    with pytest.raises(lt.StorageError, match="checksum"):
+        lt.load(path)
 
 
 def test_truncated_foreign_and_newer_files_are_refused(fit, path, tmp_path):

@@ -173,6 +173,9 @@ def test_a_formula_may_call_only_the_listed_functions(formula):
         ("karno + (1 | celltype)", "frailty="),
         ("factor(karno)", r"C\(\)"),
         (".", "by name"),
+        ("karno + offset(log(time))", "exposure="),
+        ("karno + strata(celltype)", "shape_formula="),
+        ("I((karno > 30) + (karno > 60))", "adds two comparisons"),
         ("log(ph.karno)", "backticks"),
         ("log(`lambda`)", '"lambda" is a Python keyword'),
         ("karno + log(time)", '"time" is the outcome'),
@@ -189,7 +192,9 @@ def test_powers_and_interactions_written_properly_are_kept():
 
 
 def test_the_printed_fit_says_which_codes_were_censoring_and_one_row_may_be_a_dict():
-    fit = lt.fit(build(with_values("status", {5: 9}), event_value=1), random_seed=1)
+    fit = lt.fit(
+        build(with_values("status", {5: 9}), event_value=1, censored=[0, 9]), random_seed=1
+    )
     assert "event 1; censored 9, 0" in repr(fit)
     assert lt.survival(fit, {"karno": 50, "celltype": "large"}, times=[1]).sizes["row"] == 1
 
@@ -202,6 +207,76 @@ def test_the_callers_table_is_neither_changed_nor_followed(expected):
     np.testing.assert_allclose(lt.fit(model, random_seed=1).posterior["beta"], expected)
 
 
-def test_a_forgotten_event_column_is_pointed_out():
-    with pytest.warns(lt.DataWarning, match='pass event="status"'):
-        build(CLEAN, event=None)
+def test_a_fit_keeps_its_own_copy_of_arrays_that_a_frame_only_borrowed():
+    columns = {name: CLEAN[name].to_numpy(float, copy=True) for name in ("time", "status", "karno")}
+    fit = lt.fit(build(pd.DataFrame(columns, copy=False), "karno"), random_seed=1)
+    before = lt.survival(fit, times=100)
+    columns["karno"] /= 10
+    np.testing.assert_array_equal(lt.survival(fit, times=100), before)
+
+
+@pytest.mark.parametrize(
+    ("column", "values", "advice"),
+    [
+        ("status", CLEAN.status, 'event="status" if 1 means an event'),
+        ("censored", 1 - CLEAN.status, 'event="censored", event_value=0 if 1 means censored'),
+        ("isDead", CLEAN.status == 1, 'event="isDead" if 1'),
+        ("os_status", CLEAN.status + 1, 'event="os_status", with event_value='),
+    ],
+)
+def test_a_forgotten_event_column_is_refused_with_both_readings(column, values, advice):
+    data = CLEAN.drop(columns="status").assign(**{column: values})
+    with pytest.raises(lt.DataError, match=f"{advice}.* If nothing is censored, drop"):
+        build(data, event=None)
+
+
+def test_a_status_that_is_a_covariate_is_no_forgotten_event():
+    data = CLEAN.drop(columns="status").assign(marital_status=np.resize(["single", "wed"], 137))
+    assert "events" in build(data, event=None).named_vars
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"event_value": "death"}, {"censored": "none"}, {"event_value": "death", "censored": "none"}],
+)
+def test_a_second_cause_is_not_taken_for_censoring_unless_listed(expected, options):
+    cause = np.where(CLEAN.status, "death", np.where(CLEAN.index % 2, "none", "relapse"))
+    data = CLEAN.assign(status=cause)
+    with pytest.raises(
+        lt.DataError, match=r'"status" holds .*"relapse".* in rows.*censored=.*competing'
+    ):
+        build(data, **options)
+    np.testing.assert_allclose(draws(data, censored=["none", "relapse"]), expected)
+
+
+def test_yearly_background_rates_with_times_in_days_are_refused():
+    data = CLEAN.assign(rate=0.08)
+    implied = f"{0.08 * CLEAN.time.sum():,.0f}"
+    with pytest.raises(
+        lt.DataError, match=f'"rate" imply {implied} deaths, and 128 were seen.*365'
+    ):
+        build(data, background_hazard="rate")
+
+
+def test_fractional_weights_are_refused_with_the_reason():
+    with pytest.raises(lt.DataError, match=r'"w" is not a whole number.*propensity'):
+        build(CLEAN.assign(w=0.5), weights="w")
+
+
+@pytest.mark.parametrize(
+    "twin", ["ade\u0301no", "\uff41d\u00e9no", "ad\u00e9no.", "ad\u00e9no\u200b"]
+)
+def test_one_label_in_two_forms_is_refused(twin):
+    data = CLEAN.replace({"adeno": "ad\u00e9no"})
+    data.loc[7, "celltype"] = twin
+    with pytest.raises(lt.DataError, match=r'"celltype" has labels that differ .* row 7 '):
+        build(data)
+
+
+def test_a_polars_categorical_has_one_reference_level_in_any_row_order():
+    frame = pl.from_pandas(CLEAN).with_columns(pl.col("celltype").cast(pl.Categorical))
+    for rows in (frame, frame.reverse()):
+        assert build(rows).coords["coef"] == build(CLEAN).coords["coef"]
+    order = ["squamous", "smallcell", "adeno", "large"]
+    stated = frame.with_columns(pl.col("celltype").cast(pl.String).cast(pl.Enum(order)))
+    assert build(stated).coords["coef"][2:] == tuple(f"celltype[T.{x}]" for x in order[1:])
