@@ -61,7 +61,7 @@ def predict(
     >>> hi.predict(fit, new, random_seed=1).mean(("chain", "draw")).values.round(-2)
     array([300., 300.])
     """
-    recipe, rng = recipe_of(fit), np.random.default_rng(random_seed)
+    recipe, rng = recipe_of(fit), fit.generator(random_seed)
     check_choice("kind", kind, ("mean", "observation"))
     name = next(iter(recipe.outcome())) if outcome is None else outcome
     check_choice("outcome", name, recipe.outcome())
@@ -104,6 +104,6 @@ def new_group(fit: Fit, *, random_seed: Seed = None) -> xr.Dataset:
             "This model has no group effects, so a new group is like every other. Read "
             'fit.posterior, or fit with groups and pooling="partial".'
         )
-    standard = np.random.default_rng(random_seed).standard_normal((fit.size, count, 1))
+    standard = fit.generator(random_seed).standard_normal((fit.size, count, 1))
     effects = recipe.reported(new_effects(fit, standard), fit.draws)
     return xr.Dataset({name: fit.label(values) for name, values in effects.items()})

@@ -46,7 +46,7 @@ def _log_odds_ratio(fit: Fit, new: Any, new_trial: bool, seed: Seed) -> xr.DataA
     check_size(fit.size * (1 if table is None else len(table)))
     effect = mean_effect(recipe, fit.draws, None if table is None else recipe.design.encode(table))
     if new_trial and recipe.pooling == "partial":
-        effect = np.random.default_rng(seed).normal(effect, fit.draws["effect_sd"][:, None])
+        effect = fit.generator(seed).normal(effect, fit.draws["effect_sd"][:, None])
     return fit.label(effect, None if table is None else table.index)
 
 

@@ -71,11 +71,10 @@ class Lifetimes(NamedTuple):
         return np.cumsum(entered - left)[:-1]
 
 
-def read_times(
-    table: Table, time: Any, event: Any, event_value: Any, entry: Any, censored: Any = None
-) -> Lifetimes:
-    """Check the columns that give the outcome."""
-    coding = event_value, censored
+def read_times(table: Table, options: Mapping[str, Any]) -> Lifetimes:
+    """Check the columns that give the outcome, as the options of `regression` name them."""
+    time, event, entry = options["time"], options["event"], options["entry"]
+    coding = options["event_value"], options["censored"]
     if event is None and any(value is not None for value in coding):
         raise ValueError("event_value= and censored= need event=, the column that holds them.")
     if isinstance(time, tuple | list):

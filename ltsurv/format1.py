@@ -14,10 +14,11 @@ from .workflow.recipe import Recipe
 def upgrade(_: type[Recipe], data: pd.DataFrame, options: dict[str, Any]) -> Recipe:
     """The recipe of the model that was fitted."""
     data = with_factors(data, [options[name] for name in ("formula", "shape_formula", "cure")])
+    censored = None
     if (event := options["event_value"]) is not None:
         # Every other value was censoring.
-        others = [value for value in data[options["event"]].unique().tolist() if value != event]
-        options = options | {"censored": others}
+        censored = [value for value in data[options["event"]].unique().tolist() if value != event]
+    options = options | {"censored": censored}
     recipe = SurvivalRecipe(data, options)
     return recipe.under(_priors(recipe, options["priors"]))
 

@@ -42,9 +42,7 @@ class SurvivalRecipe(Recipe):
     def __init__(self, data: Any, options: Mapping[str, Any]) -> None:
         super().__init__(data, options)
         table, get = self.table, self.options.get
-        self.times = read_times(
-            table, *map(get, ("time", "event", "event_value", "entry", "censored"))
-        )
+        self.times = read_times(table, self.options)
         if get("weights") is not None:
             self.weights = table.counts(get("weights"), _WHOLE_WEIGHTS)
             total = self.weights.sum(dtype=float)
@@ -69,6 +67,8 @@ class SurvivalRecipe(Recipe):
             raise ValueError(f"scores= names {unused}, which no formula uses.")
         self.uncured = self._baseline()
         self.family = with_cure(self.uncured) if "cure_x" in self.designs else self.uncured
+        # Either can explain away the early deaths or the late ones.
+        self.multimodal = self.background is not None or "cure_x" in self.designs
         if "shape_x" in self.designs and (self.is_spline or not self.uncured.shapes):
             raise ValueError(
                 f'The "{self.family.name}" family has no shape parameter for shape_formula=. '

@@ -25,6 +25,7 @@ from .populations import declare_unknowns, resting_on_priors
 from .solution import Solution
 from .specification import Specification
 from .start import Curves, LeastSquares
+from .tolerances import absolute_tolerances
 
 _POOLING_WORDS = {"none": "separate", "partial": "partly pooled", "complete": "shared"}
 _ONE_CONSTANT = (
@@ -72,7 +73,7 @@ class ODERecipe(OutcomeRecipe):
         observed = np.concatenate(self._values)
         channel = rows.get("state", np.repeat(np.arange(count), len(self.table)))
         self.by_state = {state: observed[channel == i] for i, state in enumerate(self.measured)}
-        self._solution = Solution(spec, self._tolerances())
+        self._solution = Solution(spec, absolute_tolerances(spec, rows, self.by_state))
         self.start = LeastSquares(
             self._curves(),
             spec.unknowns,
@@ -80,6 +81,7 @@ class ODERecipe(OutcomeRecipe):
             np.tile(rows.get("group", np.zeros(len(self.table), np.int64)), count),
             channel,
         )
+        self.rival_modes = self.start.rival.describe(self.groups) if self.start.rival else ""
 
     @property
     def outcome_columns(self) -> list[Any]:
@@ -160,22 +162,6 @@ class ODERecipe(OutcomeRecipe):
         for column in knowns.values():
             refuse_changes(table, column, codes, _ONE_CONSTANT)
         return arrays
-
-    def _tolerances(self) -> np.ndarray:
-        """An absolute tolerance far below the smallest size that matters in each state."""
-        spec = self.spec
-        if spec.atol is not None:
-            return np.full(len(spec.initial), float(spec.atol))
-        typical = {each.name: each.natural(each.normal[0], np) for each in spec.unknowns}
-        typical |= {k: self._rows.get(f"known_{k}", value) for k, value in spec.knowns.items()}
-        sizes = []
-        for state, name in spec.initial.items():
-            seen = np.abs(self.by_state.get(state, [0.0]))
-            least = seen.min() if spec.error == "lognormal" else seen.max()
-            found = np.abs(np.r_[typical[name], least])
-            sizes.append(found[found > 0].min(initial=np.inf))
-        fallback = min(sizes) if np.isfinite(sizes).any() else 1.0
-        return spec.rtol / 100 * np.where(np.isfinite(sizes), sizes, fallback)
 
     def _levels(self, states: Tensors, rows: Tensors) -> list[TensorVariable]:
         """Each outcome's true value, on the scale of its error."""

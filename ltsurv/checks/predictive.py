@@ -182,7 +182,7 @@ def predictive_check(
     >>> lt.predictive_check(fit, [30, 90], random_seed=1)["replicated"].shape
     (4, 50, 2)
     """
-    recipe, rng = all_cause_recipe(fit, life_table), np.random.default_rng(random_seed)
+    recipe, rng = all_cause_recipe(fit, life_table), fit.generator(random_seed)
     fit, total = fit.thinned(draws), int(recipe.weights.sum())
     chosen = np.sort(rng.choice(total, min(total, _MOST_REPLICATED), replace=False))
     rows = np.searchsorted(np.cumsum(recipe.weights), chosen, "right")

@@ -59,7 +59,7 @@ def _scored_rows(fit: Fit, new: Any, life_table: Any) -> tuple[Any, Lifetimes]:
     if new is None:
         return recipe.table.frame, recipe.times
     table, get = Table(new), recipe.options.get
-    times = read_times(table, get("time"), get("event"), get("event_value"), get("entry"))
+    times = read_times(table, recipe.options)
     weights = table.non_negative(get("weights")) if get("weights") in table else np.ones(len(table))
     return table.frame, times._replace(weights=weights)
 

@@ -88,7 +88,7 @@ class Cohort:
     ) -> None:
         self.recipe = recipe = survival_recipe(fit)
         self.fit, self.standardize = fit.thinned(draws), standardize
-        self.rng = np.random.default_rng(random_seed)
+        self.rng = fit.generator(random_seed)
         seen = recipe.times.last_seen
         self.follow_up = float(seen.max())
         self.typical_time = float(np.average(seen, weights=recipe.weights))

@@ -7,8 +7,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ..workflow.errors import DataError, DataWarning, listing, warn
+from ..workflow.errors import DataError, listing
 from ..workflow.tables import Table
+
+_OPEN_ENDED = 5  # bands, up to which the last may stand for most of a life
+_BEYOND = 2  # times the age at which the last band begins
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,19 @@ def _strata(life: Table, people: Table, keys: list[Any]) -> tuple[np.ndarray, np
     return own, theirs
 
 
+def _refuse_other_units(people: Table, age: np.ndarray, follow_up: float, last: float) -> None:
+    """Refuse ages or times far beyond a life table's last age."""
+    remedy = (
+        "Ages, hazards and times must all be in one unit: convert the rows or the life table. If "
+        "they are, extend the life table."
+    )
+    people.refuse("age", age > _BEYOND * last, f"is far above the life table's {last:g}", remedy)
+    if follow_up > _BEYOND * last:
+        raise DataError(
+            f"Follow-up reaches {follow_up:g}, and the life table ends at age {last:g}. {remedy}"
+        )
+
+
 def read_background(life_table: Any, people: Table, follow_up: float) -> Background:
     """Match each row of ``people`` to its part of a life table."""
     life = Table(life_table)
@@ -101,11 +117,7 @@ def read_background(life_table: Any, people: Table, follow_up: float) -> Backgro
         people.refuse(
             "age", age < first[stratum], "is below the life table's first age", "Extend that table."
         )
-        if len(edges) > 5 and follow_up > 1.5 * edges[-1]:
-            warn(
-                f"Follow-up reaches {follow_up:g}, and the life table ends at age {edges[-1]:g}. "
-                "Ages, hazards and times must all be in one unit.",
-                DataWarning,
-            )
+        if len(edges) > _OPEN_ENDED:
+            _refuse_other_units(people, age, follow_up, edges[-1])
     totals = np.cumsum(np.c_[np.zeros(len(rates)), rates[:, :-1] * np.diff(edges)], axis=1)
     return Background(edges, rates, totals, stratum, age)

@@ -21,9 +21,7 @@ def notes(statement: Statement, draws: Draws) -> list[str]:
     """A warning for each prior that is in sharp conflict with the data."""
     from scipy.special import ndtr, ndtri
 
-    own = {
-        k: prior for k, prior in statement.in_force.items() if prior.proper and not prior.default
-    }
+    own = {k: prior for k, prior in statement.priors.items() if prior.proper and not prior.default}
     step = max(1, len(next(iter(draws.values()))) // (2 * _DRAWS))
     draws = {name: values[::step] for name, values in draws.items()}
     sides, pinned = {}, []
@@ -62,7 +60,7 @@ def _subject(statement: Statement, draws: Draws, name: str) -> np.ndarray | None
         labels = statement.model.coords[statement.model.named_vars_to_dims[variable][0]]
         return values[:, [labels.index(rest[:-1])]]
 
-    prior = statement.in_force[name]
+    prior = statement.priors[name]
     if any(label.partition("[")[0] not in draws for label in (name, *prior.plus)):
         return None
     shift = sum(multiple * element(label) for label, multiple in prior.plus.items())
@@ -76,7 +74,7 @@ def _subject(statement: Statement, draws: Draws, name: str) -> np.ndarray | None
 def _at_edge(statement: Statement, name: str, values: np.ndarray) -> bool:
     """Whether the posterior presses on a bound that is the prior's, and not the parameter's."""
     natural = {"real": (), "positive": (0,), "correlation": (-1, 1)}[statement.supports[name]]
-    imposed = [b for b in statement.in_force[name].bounds if not np.isin(b, natural).all()]
+    imposed = [b for b in statement.priors[name].bounds if not np.isin(b, natural).all()]
     return any((abs(values.mean(axis=0) - b) < 2 * values.std(axis=0)).any() for b in imposed)
 
 

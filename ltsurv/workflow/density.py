@@ -12,8 +12,9 @@ from pymc.logprob import conditional_logp
 from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
 
-from . import graphs
+from . import graphs, seeds
 from .batched import Batched, Bound, RowWise
+from .program import narrowed
 from .statement import Statement, logged
 
 Draws = Mapping[str, np.ndarray]
@@ -86,6 +87,24 @@ class Density:
                 for i in positions:
                     data[i] = data[i][first]
         return data, weights
+
+    @property
+    def content(self) -> list[Any]:
+        """What sets this posterior apart from others, as `seeds.generator` takes it.
+
+        A row of weight n gives the same as n rows, and so rounding in a prior must not count.
+        """
+        data, weights = self.distinct
+        by_row = {position for positions in self._row_inputs for position in positions}
+        values = {
+            variable: value if i in by_row or not self.terms else narrowed(value)
+            for i, (variable, value) in enumerate(zip(self.inputs, data, strict=True))
+        }
+        in_terms = {variable for term in self.terms for variable in term.variables}
+        rest = [variable for variable in self.factors if variable not in in_terms]
+        observed = [self.model.rvs_to_values[v] for v in rest if v in self.model.rvs_to_values]
+        roots = [*self.free, *rest, *observed, *(term.pointwise for term in self.terms)]
+        return [seeds.described(roots, values), [rv.name for rv in self.free], weights]
 
     def posterior(self, *, prior: bool = True, single: bool = False) -> Bound:
         """The log posterior of unconstrained values, to be summed with the `distinct` weights."""

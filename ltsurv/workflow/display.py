@@ -33,7 +33,7 @@ def _priors(fit: "Fit") -> list[str]:
     statement = fit.density.statement
     if statement is None:
         return [rv.str_repr() for rv in fit.density.free if hasattr(rv, "str_repr")]
-    lines = [f"{name} ~ {prior}" for name, prior in statement.in_force.items()]
+    lines = [f"{name} ~ {prior}" for name, prior in statement.priors.items()]
     hidden = len(lines) - 2 * _LONGEST
     return lines if hidden <= 0 else [*lines[:_LONGEST], f"({hidden} more)", *lines[-_LONGEST:]]
 

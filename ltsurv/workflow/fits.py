@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -17,6 +18,7 @@ from .errors import ConvergenceWarning, PriorWarning, check_choice, warn
 from .likelihood import Likelihood
 from .priors import Prior
 from .recipe import Recipe
+from .seeds import Seed, generator
 from .statement import Statement, logged
 
 if TYPE_CHECKING:
@@ -72,6 +74,22 @@ def reported(density: Density, posterior: xr.Dataset) -> xr.Dataset:
         return posterior
     whole = _beside(posterior, density.model, density.completed(_flat(posterior)))
     return whole.drop_vars(density.statement.latent, errors="ignore")
+
+
+def as_tree(groups: Mapping[str, xr.Dataset]) -> xr.DataTree:
+    """ArviZ's form of some groups. Labels that netCDF cannot hold, such as tuples, become text."""
+
+    def plain(group: xr.Dataset) -> xr.Dataset:
+        odd = {k: c for k, c in group.coords.items() if c.dtype.kind == "O" and c.ndim == 1}
+        return group.assign_coords({k: (c.dims, list(map(str, c.values))) for k, c in odd.items()})
+
+    return xr.DataTree.from_dict({name: plain(group) for name, group in groups.items()})
+
+
+def _unpickled(source: bytes, *parts: Any) -> "Fit":
+    made = cloudpickle.loads(source)
+    model = made if isinstance(made, pm.Model) else made[0](*made[1:]).model()
+    return Fit.assemble(Density(model), *parts)
 
 
 class Fit:
@@ -140,7 +158,8 @@ class Fit:
         stats = groups.get("sample_stats", xr.Dataset())
         shape = [posterior.sizes[dim] for dim in _SAMPLE]
         diverging = stats["diverging"].values if "diverging" in stats else np.zeros(shape, bool)
-        diagnostics = diagnose([posterior[name].values for name in names], diverging)
+        watched = {name: np.concatenate(posterior[name].values) for name in names}
+        diagnostics = diagnose(watched, diverging, model)
         vars(self).update(vars(Fit.assemble(density, groups, "adopted", {}, diagnostics, None)))
         self._warn("")
 
@@ -180,6 +199,20 @@ class Fit:
             self._warn(label)
         return self
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A factory's model is built again, from all of its table and under the same priors.
+        source: Any = self.model
+        if self.density.statement is not None and not self.density.extended:
+            tables = {name: table.frame for name, table in self.recipe.tables.items()}
+            data = tables.pop("data")
+            source = (
+                type(self.recipe),
+                data,
+                self.recipe.settled() | tables | {"priors": self.priors},
+            )
+        run = self.method, self.details, self.diagnostics, self.settings
+        return _unpickled, (cloudpickle.dumps(source), self._groups, *run)
+
     def __setattr__(self, name: str, value: Any) -> NoReturn:
         raise AttributeError(
             "A Fit cannot be changed. Fit the model again, or use Fit(model, idata)."
@@ -212,7 +245,7 @@ class Fit:
     @property
     def priors(self) -> dict[str, Prior]:
         """The priors in force, defaults included. A factory takes them as ``priors=``."""
-        return dict(self._statement.in_force)
+        return dict(self._statement.priors)
 
     @property
     def size(self) -> int:
@@ -237,18 +270,15 @@ class Fit:
             draws = self.density.with_latent(self.draws)
             latent = {name: draws[name] for name in self.density.statement.latent}
             groups["posterior"] = _beside(self.posterior, self.model, latent)
-        return xr.DataTree.from_dict(groups)
+        return as_tree(groups)
 
     def arviz_groups(self) -> dict[str, xr.Dataset]:
         """The groups of `idata`, with no variable that depends on how effects are sampled."""
         groups = {name: group for name, group in self._groups.items() if name != "log_likelihood"}
         chains = self.posterior.sizes["chain"]
         if Likelihood.defined(self.density) and self.likelihood.rows * self.size <= MOST_STORED:
-            values = self.likelihood.matrix(self.draws) * self.likelihood.weights
-            groups["log_likelihood"] = self.label(values, self.likelihood.index).to_dataset(
-                name="y"
-            )
-        if self.density.statement is not None:
+            groups |= self.likelihood.datasets(self.posterior)
+        elif self.density.statement is not None:
             groups["observed_data"] = self.recipe.observed_data()
         if self.density.determined_by(self.draws):
             log_prior = label_draws(self.model, self.density.log_prior(self.draws), chains)
@@ -262,6 +292,10 @@ class Fit:
         coords |= axes
         shape = [len(labels) for labels in coords.values()]
         return xr.DataArray(values.reshape(shape), coords, tuple(coords))
+
+    def generator(self, seed: Seed) -> np.random.Generator:
+        """A random stream for a prediction, independent of any other fit's under the same seed."""
+        return generator(seed, [self.draws[name][0].ravel()[:4] for name in sorted(self.draws)])
 
     def thinned(self, draws: int | None) -> "Fit":
         """The fit with about ``draws`` evenly spaced draws in all, for large predictions."""
@@ -288,7 +322,9 @@ class Fit:
             problems.append(f"the proposals miss a tail (Pareto k {self.details['pareto_k']:.2f})")
         if not problems:
             return []
-        if self.size < 2000 and not self.diagnostics.divergences:
+        if self.diagnostics.unweighed:
+            remedy = "Choose a mode through the priors, or order a mixture's components."
+        elif self.size < 2000 and not self.diagnostics.divergences:
             remedy = "Take more draws=."
         elif self.method == "independence":
             remedy = 'Use method="nuts".'

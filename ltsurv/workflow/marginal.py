@@ -34,8 +34,7 @@ class Marginal:
         self.labels, self._likelihood = statement.recipe.groups, likelihood
         self._count, self._size = len(names), len(next(iter(draws.values())))
         self._to_effects = population_map(density)
-        priors = [statement.priors[name][0] for name in names if name in statement.priors]
-        self._alike = not any(np.ndim(v) for prior in priors for v in prior.parameters.values())
+        self._alike = all(population.alike for population in statement.populations)
         self._common = {v.name: draws[v.name] for v in shared_by_groups(density) if v.name in draws}
         self._everyone = len(self.labels.categories)
         self._tolerance = min(_EACH, _TOTAL / self._everyone)

@@ -147,7 +147,7 @@ def separate_effects(
     """Declare an effect in each group, under any prior and with no sketch."""
     dim = statement.recipe.group_dim
     effects = statement.parameter(name, default, start, support=support, dims=dim)
-    prior = statement.in_force[name]
+    prior = statement.priors[name]
 
     def population() -> TensorVariable:
         return distribution(prior.name, **statement.tensors(name, prior))

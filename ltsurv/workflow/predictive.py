@@ -15,8 +15,10 @@ from . import graphs, limits
 from .batched import Batched
 from .density import Density, Draws
 from .diagnostics import Diagnostics
-from .fits import Fit
-from .sampling import Run, Seed, Settings
+from .fits import MOST_STORED, Fit, as_tree
+from .likelihood import Likelihood
+from .sampling import Run, Settings
+from .seeds import Seed, generator
 from .statement import Statement
 
 Expressions = Callable[[Mapping[str, Any], Mapping[str, Any]], Sequence[Any]]
@@ -68,7 +70,7 @@ def check_size(values: float) -> None:
 def check_proper(model: pm.Model, purpose: str) -> None:
     """Refuse a model whose prior does not integrate to one."""
     statement = Statement.of(model)
-    stated = statement.in_force if statement else {}
+    stated = statement.priors if statement else {}
     improper = [name for name, prior in stated.items() if not prior.proper]
     improper += [rv.name for rv in model.free_RVs if isinstance(rv.owner.op, pm.Flat | pm.HalfFlat)]
     if improper:
@@ -94,11 +96,16 @@ def sample_prior(model: pm.Model, *, draws: int = 1000, random_seed: Seed = None
     starts = statement.start if statement and not density.extended else model.initial_point(0)
     size = draws * sum(map(np.size, starts.values()))
     limits.DRAW_VALUES.check(size, "The draws would hold", "Ask for fewer draws.")
-    seed = int(np.random.default_rng(random_seed).integers(2**31))
+    seed = int(generator(random_seed, *density.content).integers(2**31))
     values = pm.draw(density.named, draws=max(draws, 2), random_seed=seed, mode="FAST_COMPILE")
     named = {v.name: np.asarray(x)[:draws] for v, x in zip(density.named, values, strict=True)}
     run = Run("prior", named, {}, {}, Diagnostics(1.0, draws, draws, 0, 1))
     return Fit.from_run(density, run, None, label=None)
+
+
+def _replicated(fit: Fit, seed: Seed) -> xr.Dataset:
+    check_size(fit.size * len(fit.recipe.table))
+    return fit.recipe.replicate(fit, fit.generator(seed))
 
 
 def posterior_predictive(
@@ -116,19 +123,25 @@ def posterior_predictive(
     Returns
     -------
     DataTree
-        With ``observed_data`` and ``posterior_predictive`` (or ``prior_predictive``).
+        With ``observed_data`` and ``posterior_predictive`` (or ``prior_predictive``), and the draws
+        and log-likelihood that ``az.loo_pit`` needs.
 
     Examples
     --------
     >>> fit = hi.fit(hi.book.cancer("poisson"), random_seed=1)
     >>> list(hi.posterior_predictive(fit, draws=100).children)
-    ['observed_data', 'posterior_predictive']
+    ['observed_data', 'posterior_predictive', 'posterior', 'log_likelihood']
     """
     fit = fit.thinned(draws)
-    check_size(fit.size * len(fit.recipe.table))
-    replicated = fit.recipe.replicate(fit, np.random.default_rng(random_seed))
-    group = "prior_predictive" if fit.method == "prior" else "posterior_predictive"
-    return xr.DataTree.from_dict({"observed_data": fit.recipe.observed_data(), group: replicated})
+    replicated = _replicated(fit, random_seed)
+    groups = {"observed_data": fit.recipe.observed_data()}
+    if fit.method == "prior":
+        return as_tree(groups | {"prior_predictive": replicated, "prior": fit.posterior})
+    groups |= {"posterior_predictive": replicated, "posterior": fit.posterior}
+    if Likelihood.defined(fit.density) and fit.size * fit.likelihood.rows <= MOST_STORED:
+        names = list(map(str, replicated))
+        groups["log_likelihood"] = fit.likelihood.datasets(fit.posterior, names)["log_likelihood"]
+    return as_tree(groups)
 
 
 def p_values(fit: Fit, *, draws: int | None = None, random_seed: Seed = None) -> pd.DataFrame:
@@ -142,7 +155,7 @@ def p_values(fit: Fit, *, draws: int | None = None, random_seed: Seed = None) ->
     >>> hi.p_values(fit, random_seed=1).shape
     (22, 2)
     """
-    observed, replicated = posterior_predictive(fit, draws=draws, random_seed=random_seed).leaves
+    observed, replicated = fit.recipe.observed_data(), _replicated(fit.thinned(draws), random_seed)
     columns = {}
     for name, values in replicated.data_vars.items():
         new, old = values.values, observed[str(name)].values

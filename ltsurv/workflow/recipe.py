@@ -39,11 +39,17 @@ class Recipe(ABC):
         Classes of rows that folds should share out evenly.
     designs : dict of Design
         Its formulas' design matrices.
+    multimodal : bool
+        Whether the likelihood is prone to several modes, so that `fit` must search widely.
+    rival_modes : str
+        Where the factory itself found modes of comparable mass, if it did.
     """
 
     factory: ClassVar[str]
     """The name under which fits are saved."""
     group_dim: ClassVar[str] = "group"
+    multimodal = False
+    rival_modes = ""
 
     def __init__(self, data: Any, options: Mapping[str, Any]) -> None:
         self.table = Table(data, kept=True)

@@ -55,7 +55,7 @@ class Settings:
 
 def run(density: Density, settings: Settings, seed: Seed) -> Run:
     """Sample a posterior."""
-    rng = generator(seed, *_content(density))
+    rng = generator(seed, *density.content)
     target = Target(density)
     limits.DRAW_VALUES.check(
         settings.chains * settings.draws * sum(map(prod, target.shapes)),
@@ -72,14 +72,6 @@ def run(density: Density, settings: Settings, seed: Seed) -> Run:
     # With few parameters, our own search has weighed the modes that the factory saw.
     weighed = len(target.modes) > 1 and target.size == target.leading <= FEW
     return result if weighed else result.noting(unweighed=found.unweighed or target.rival_modes)
-
-
-def _content(density: Density) -> list[Any]:
-    """What sets one posterior apart from another: its graph, its data and their weights."""
-    model, statement = density.model, density.statement
-    observed = [model.rvs_to_values[rv] for rv in model.observed_RVs]
-    graph = [*density.free, *density.factors, *observed]
-    return [graph, [rv.name for rv in density.free], statement.weights if statement else None]
 
 
 def _try_independence(target: Target, settings: Settings, rng: np.random.Generator) -> Run | None:

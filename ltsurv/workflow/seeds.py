@@ -40,13 +40,13 @@ def _pieces(content: Any) -> Iterator[Any]:
     if content is None or isinstance(content, str | bytes | int | float):
         yield f"{content!r},".encode()
     elif isinstance(content, Variable):
-        yield from _pieces(_graph([content]))
+        yield from _pieces(described([content]))
     elif isinstance(content, Mapping):
         yield from _pieces(list(content.items()))
     elif isinstance(content, list | tuple):
         expressions = content and all(isinstance(item, Variable) for item in content)
         yield b"("
-        for item in _graph(content) if expressions else content:
+        for item in described(content) if expressions else content:
             yield from _pieces(item)
         yield b")"
     elif isinstance(content, slice):
@@ -65,8 +65,11 @@ def _pieces(content: Any) -> Iterator[Any]:
         yield type(content).__name__.encode()
 
 
-def _graph(roots: Sequence[Variable]) -> list[Any]:
-    """The Ops of some expressions, how they connect, and the values of their constants and data."""
+def described(roots: Sequence[Variable], values: Mapping[Any, Any] | None = None) -> list[Any]:
+    """The Ops of some expressions, how they connect, and the values of their constants and data.
+
+    ``values`` stand in for those of some of the data.
+    """
     numbers: dict[Variable, int] = {}
     parts: list[Any] = []
 
@@ -76,7 +79,7 @@ def _graph(roots: Sequence[Variable]) -> list[Any]:
             if isinstance(variable, Constant):
                 parts.append(variable.data)
             elif isinstance(variable, SharedVariable):
-                parts.append(variable.get_value(borrow=True))
+                parts.append((values or {}).get(variable, variable.get_value(borrow=True)))
         return numbers[variable]
 
     for node in toposort(roots):

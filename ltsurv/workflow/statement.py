@@ -96,7 +96,7 @@ class Statement:
         self.recipe = recipe
         self.model = model
         self.weights = weights
-        self.in_force: dict[str, Prior] = {}
+        self.priors: dict[str, Prior] = {}
         self.supports: dict[str, Support] = {}
         self.logs: list[str] = []
         self.start: dict[str, np.ndarray] = {}
@@ -107,10 +107,6 @@ class Statement:
         self.exact = False
         self._overrides: Mapping[str, Prior] = recipe.options.get("priors") or {}
         self._settable: list[str] = []
-
-    @property
-    def priors(self) -> dict[str, tuple[Prior, str]]:
-        return {name: (prior, prior.where) for name, prior in self.in_force.items()}
 
     def override(self, name: str) -> Prior | None:
         """The user's prior for a parameter, if any."""
@@ -124,7 +120,7 @@ class Statement:
         """The user's prior for a parameter, or else the default."""
         prior = self.override(name) or default
         prior.check_support(name, support)
-        self.in_force[name], self.supports[name] = prior, support
+        self.priors[name], self.supports[name] = prior, support
         return prior
 
     def multiples(self, name: str, plus: Mapping[str, float]) -> dict[str, np.ndarray]:

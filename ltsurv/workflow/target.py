@@ -48,9 +48,8 @@ class Target:
         self.density = density
         statement = density.statement
         self.guided = statement is not None and not density.extended
-        recipe = statement and statement.recipe
-        self.rival_modes: str = getattr(recipe, "rival_modes", "")
-        self._multimodal = not self.guided or getattr(recipe, "multimodal", False)
+        self.rival_modes = statement.recipe.rival_modes if statement else ""
+        self._multimodal = statement is None or density.extended or statement.recipe.multimodal
         if statement is not None and self.guided:
             start = density.unconstrain({k: v[None] for k, v in statement.start.items()})
             start = [value[0] for value in start]

@@ -215,7 +215,10 @@ CASES = {
     "counts-unrelated": partial(counts, sd=4, rate=1e4, pooling="none"),
     "growth-late": partial(growth, lag=30, pooling=ONE_CURVE | {"growth_rate": "partial"}),
     "growth-varied": partial(
-        growth, sd=3, wells=20, pooling=ONE_CURVE | {"carrying_capacity": "partial"}
+        growth,
+        sd=3,
+        wells=20,
+        pooling=dict.fromkeys(ONE_CURVE, "partial") | {"growth_rate": "complete"},
     ),
     "growth-far": partial(
         growth,

@@ -341,13 +341,18 @@ def test_a_life_table_must_cover_every_row(relative):
         lt.survival(relative, new, 1, life_table=life.drop(columns="sex"))
 
 
-def test_a_life_table_warns_of_double_counting_and_of_mixed_units():
-    new = {"karno": [60], "age": [60], "sex": ["male"]}
+def test_a_life_table_warns_of_double_counting_and_refuses_mixed_units(relative):
+    new, life = {"karno": [60], "age": [60], "sex": ["male"]}, lt.datasets.life_table()
     with (
         pytest.warns(lt.DataWarning, match="count twice"),
-        pytest.warns(lt.DataWarning, match="one unit"),
+        pytest.raises(lt.DataError, match=r"Follow-up reaches 999.*one unit"),
     ):
-        lt.survival(veteran("weibull"), new, 1, life_table=lt.datasets.life_table())
+        lt.survival(veteran("weibull"), new, 1, life_table=life)
+    rows = relative.recipe.table.frame[:2].assign(age=[60, 21_915], sex="male")
+    with pytest.raises(
+        lt.DataError, match=r'"age" is far above .* 109 in row 1 \(21915\).*one unit'
+    ):
+        lt.survival(relative, rows, 1, life_table=life)
 
 
 @pytest.fixture(scope="module")
