@@ -7,6 +7,7 @@ PyTensor's Python linker it is thread-safe, and costs almost nothing to set up.
 import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -49,9 +50,10 @@ def perform(node: Apply, *, compiled: bool = False) -> Callable[..., list[Any]]:
         return lambda taken, *both: list(both[: node.nout] if taken else both[node.nout :])
     if isinstance(op, Elemwise) and isinstance(op.scalar_op, ps.Add | ps.Mul) and node.nin > 2:
         # PyTensor's Python code takes these in pairs, so that True + True + 0.5 is 1.5. Its
-        # compiled code, which PyMC samples with, gives 2.5.
-        run, dtype = _by_perform(node), node.outputs[0].type.dtype
-        return lambda *values: run(*(np.asarray(value, dtype) for value in values))
+        # compiled code, which PyMC samples with, gives 2.5, and takes more than 32 operands.
+        pair = np.add if isinstance(op.scalar_op, ps.Add) else np.multiply
+        dtype = node.outputs[0].type.dtype
+        return lambda *values: [np.asarray(reduce(pair, (np.asarray(v, dtype) for v in values)))]
     if has_inner_graph(op) and (compiled or not isinstance(op, Elemwise)):
         return _by_function(node, None if compiled else Mode("py", "stabilize"))
     return _by_perform(node)

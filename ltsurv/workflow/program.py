@@ -183,7 +183,8 @@ class Steps:
                 if reuse is not None:
                     values[writes[0]] = function(*arguments, out=values[reuse])
                 elif scratch and buffer:
-                    values[writes[0]] = function(*arguments, out=scratch.array(*buffer, arguments))
+                    out = scratch.array(buffer[0], buffer[1], arguments)
+                    values[writes[0]] = function(*arguments, out=out)
                 elif len(writes) == 1:
                     values[writes[0]] = function(*arguments)
                 else:

@@ -152,6 +152,7 @@ def test_the_compiled_routes_graph_gives_pymcs_density_and_its_slope(name, monke
             density, slope = evaluate(point, *data)
             return np.r_[density, root.T @ slope[: len(root)], slope[len(root) :]]
 
+        at(np.zeros(len(problem.centre)))  # A callback would swallow an error.
         return Callback.in_python(at)
 
     check(MODELS[name](), in_python)
@@ -230,7 +231,7 @@ def test_the_statistics_say_when_a_tree_reached_its_greatest_depth():
 def test_only_a_failure_to_start_is_blamed_on_the_gradient():
     with pm.Model() as model:
         x = pm.Normal("x")
-        pm.Potential("kink", pt.sqrt(pt.floor(x) * 0 + x - x * pt.eq(x, x)))
+        pm.Potential("kink", pt.sqrt(pm.Data("zero", 0.0) * pt.sin(x)))
     with pytest.raises(lt.SamplingError, match="gradient is not finite"):
         lt.fit(model, method="nuts", random_seed=1)
 
