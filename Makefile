@@ -11,7 +11,7 @@ REPLICATIONS ?= 200
 # Notebooks must find this environment's kernel.
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test lint docs examples wheel-check test-lowest bench calibrate
+.PHONY: demo test lint docs examples wheel-check test-lowest bench calibrate sweep
 .PRECIOUS: $(VENV)/.has-%
 
 demo: $(VENV)/.has-package
@@ -60,6 +60,10 @@ bench: $(VENV)/.has-bench .venv-peers/.has-peers $(if $(CMDSTAN),,.venv-stan/bin
 
 calibrate: $(VENV)/.has-package
 	"$(PYTHON)" tests/calibration/run.py --replications $(REPLICATIONS) $(CASES) $(ARGS)
+	$(if $(CASES),,$(MAKE) sweep ARGS=)
+
+sweep: $(VENV)/.has-package
+	"$(PYTHON)" tests/calibration/yielding.py $(CASES) $(ARGS)
 
 # Run from / so that a version manager does not need the Python that .python-version names.
 .venv-uv/bin/uv:

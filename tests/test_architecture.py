@@ -81,8 +81,7 @@ def test_private_names_are_used_only_where_they_are_listed():
 def test_each_packages_internals_are_imported_in_one_module(internals, home):
     every = [*imports("ltsurv"), *imports("hierarchical")]
     users = {Path(file).name for file, name in every if name.startswith(internals)}
-    # The solver's own functions are kept in PyTensor's cache too.
-    assert users - {"linking.py"} == {home}
+    assert users == {home}
 
 
 def test_importing_the_packages_loads_nothing_heavy_beyond_pymc():

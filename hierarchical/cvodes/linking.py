@@ -15,7 +15,8 @@ import numba
 import numpy as np
 from llvmlite import binding
 from pytensor import config
-from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS
+
+from ltsurv.workflow.numba_backend import CACHED_SRC_FUNCTIONS
 
 from . import codegen, kernel, library
 from .system import System

@@ -3,7 +3,7 @@
 from . import imports
 
 with imports.needing_cache():
-    from pytensor.link.numba.cache import compile_numba_function_src
+    from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS, compile_numba_function_src
     from pytensor.link.numba.dispatch.basic import (
         numba_funcify_and_cache_key,
         numba_njit,
@@ -11,6 +11,7 @@ with imports.needing_cache():
     )
 
 __all__ = [
+    "CACHED_SRC_FUNCTIONS",
     "compile_numba_function_src",
     "numba_funcify_and_cache_key",
     "numba_njit",

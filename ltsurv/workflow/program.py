@@ -91,7 +91,17 @@ def implementation(node: Apply, single: bool = False) -> Callable[..., Any]:
         plain.has_inner_graph(op) or not hasattr(core, "gufunc_signature")
     )
     run = _each_in_batch(node) if looped else plain.perform(node, compiled=True)
-    return run if node.nout > 1 else lambda *values: run(*values)[0]
+    if node.nout > 1:
+        return run
+
+    def only_output(*values: Any) -> Any:
+        (result,) = run(*values)
+        # PyTensor's cumulative sum of booleans holds integers, which our steps would not expect.
+        if getattr(node.outputs[0], "dtype", None) == "bool" and np.result_type(result) != bool:
+            raise TypeError(f"{op} gives another dtype than it declares.")
+        return result
+
+    return only_output
 
 
 def _ufunc_of(function: Callable[..., Any]) -> bool:

@@ -62,6 +62,7 @@ def test_overdispersed_group_rates_recover_the_truth(clinics):
     table = clinics[1].summary()
     for name, value in {"rate": 0.02, "beta[age]": 0.03, "kappa": 4, "group_sd": 0.5}.items():
         assert table.loc[name, "mean"] == pytest.approx(value, abs=3 * table.loc[name, "sd"]), name
+        assert table.loc[name, "sd"] < value / 4, name
 
 
 def test_units_origins_row_order_and_labels_do_not_matter(clinics):

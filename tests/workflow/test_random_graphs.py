@@ -53,7 +53,7 @@ WHOLE = [
     lambda x, y: (x[:, None] - y[None]).max(axis=1),
     lambda x, y: pt.diagonal(pt.outer(x, y)) + pt.full(y.shape, x[0]),
     lambda x, y: pt.concatenate(pt.split(x, [2, 4], n_splits=2)[::-1]),
-    lambda x, y: x.cumsum() + y[x.argmax()],
+    lambda x, y: (1 * x).cumsum() + y[x.argmax()],
     lambda x, y: x[x > 0].sum() + y,
     lambda x, y: ifelse(x[0] > 0, y, y[::-1]),
 ]
@@ -256,6 +256,15 @@ def test_the_evaluator_the_batches_and_the_tape_equal_pytensor(monkeypatch):
     counts = run(test, GRAPHS)
     assert counts["batches, vectorised"] > 0.8 * GRAPHS
     assert counts["tape"] > 0.4 * GRAPHS
+
+
+def test_a_cumulative_sum_of_booleans_is_left_to_pytensor():
+    x = pt.vector()
+    counts = pt.cumsum(x > 0)  # It is typed as boolean, and holds integers.
+    (found,) = (
+        Batched([x], [], [counts * x + (counts + counts)]).bind([]).outputs([np.ones((2, 3))])
+    )
+    assert found.tolist() == [[2, 3, 4]] * 2
 
 
 def test_compiled_code_equals_pytensor():

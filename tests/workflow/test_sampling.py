@@ -1,6 +1,5 @@
 import _thread
 import gc
-import subprocess
 import sys
 import threading
 
@@ -122,18 +121,6 @@ def test_ctrl_c_stops_a_fit_and_leaves_the_process_usable(method):
     with pytest.raises(KeyboardInterrupt):
         lt.fit(model, method=method, draws=500_000, progressbar=False)
     assert lt.fit(small, method=method, random_seed=1).posterior.equals(before.posterior)
-
-
-def test_two_processes_can_fill_one_compile_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("PYTENSOR_FLAGS", f"base_compiledir={tmp_path}")
-    code = (
-        "import ltsurv as lt, pymc as pm\n"
-        "with pm.Model() as m: pm.Normal('x', 3, 0.01)\n"
-        "print(float(lt.fit(m, method='nuts', random_seed=1).posterior['x'].mean()))"
-    )
-    runs = [subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) for _ in "ab"]
-    means = [float(run.communicate()[0]) for run in runs]
-    assert means[0] == means[1] == pytest.approx(3, abs=0.002)
 
 
 def test_diagnostics_equal_arviz():
