@@ -97,7 +97,7 @@ def implementation(node: Apply, single: bool = False) -> Callable[..., Any]:
     def only_output(*values: Any) -> Any:
         (result,) = run(*values)
         # PyTensor's cumulative sum of booleans holds integers, which our steps would not expect.
-        if getattr(node.outputs[0], "dtype", None) == "bool" and np.result_type(result) != bool:
+        if getattr(node.outputs[0], "dtype", None) == "bool" and np.result_type(result).kind != "b":
             raise TypeError(f"{op} gives another dtype than it declares.")
         return result
 
