@@ -8,6 +8,7 @@ import pandas as pd
 import pymc as pm
 from pytensor.tensor import TensorVariable
 
+from ltsurv.workflow.building import new_model
 from ltsurv.workflow.errors import DataError, check_choice
 from ltsurv.workflow.pooling import POOLINGS, adopt_effects
 from ltsurv.workflow.priors import Prior
@@ -57,21 +58,23 @@ class BacteriaRecipe(ODERecipe):
     def noise_prior(self, values: np.ndarray) -> Prior:
         return Prior("HalfCauchy", beta=1)
 
-    def declare_system(
-        self, statement: Statement, noise: list[TensorVariable]
-    ) -> dict[str, TensorVariable]:
+    def declare_system(self, statement: Statement) -> dict[str, TensorVariable]:
         if self.options["pooling"] != "partial":
-            return super().declare_system(statement, noise)
+            return super().declare_system(statement)
         start = dict(zip(("alpha", "beta", "n0"), np.exp(self.start.values.T), strict=True))
+        (replicates,) = self.factors
+        statement.add_factor(replicates)
         p = {"n0": statement.parameter("n0", _INITIAL, start["n0"][0])}
         for name, population in _POPULATIONS.items():
             shape, rate = (
                 statement.parameter(key, Prior("TruncatedNormal", mu=mu, sigma=sd, lower=0), mu)
                 for key, (mu, sd) in population.items()
             )
-            p[name] = pm.Gamma(name, shape, rate, dims=self.group_dim)
+            p[name] = pm.Gamma(name, shape, rate, dims=replicates.dim)
             statement.start[name] = start[name]
-            adopt_effects(statement, name, partial(pm.Gamma.dist, shape, rate), pooled=True)
+            adopt_effects(
+                statement, replicates, name, partial(pm.Gamma.dist, shape, rate), pooled=True
+            )
         return p
 
 
@@ -119,4 +122,4 @@ def bacteria(pooling: str, data: Any = None, solver: str = "cvodes") -> pm.Model
     ['a', 'alpha', 'b', 'beta', 'c', 'd', 'n0', 'sigma']
     """
     table = datasets.bacteria() if data is None else _long(data)
-    return BacteriaRecipe.new_model(table, {"pooling": pooling, "solver": solver})
+    return new_model(BacteriaRecipe, table, {"pooling": pooling, "solver": solver})

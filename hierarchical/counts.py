@@ -6,21 +6,21 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pytensor.tensor import TensorVariable
 
 from ltsurv.workflow import defaults
+from ltsurv.workflow.building import new_model
 from ltsurv.workflow.coefficients import slopes_of
 from ltsurv.workflow.design import Design
 from ltsurv.workflow.errors import check_choice, listing
-from ltsurv.workflow.fits import Fit
-from ltsurv.workflow.pooling import LOG, POOLINGS, Sketch, normal_effects, separate_effects
+from ltsurv.workflow.factors import Factor, Link
+from ltsurv.workflow.pooling import POOLINGS, Effect, Pooled, group_effects
 from ltsurv.workflow.priors import Prior, shared
-from ltsurv.workflow.statement import Statement, log_of, logged
+from ltsurv.workflow.statement import Statement, log_of
 from ltsurv.workflow.tables import Table
 
 from .discrete import negative_binomial, poisson
-from .grouping import group_values, refuse_absorbed, totals
-from .outcomes import Outcome, OutcomeRecipe, Tensors
+from .grouping import group_values, refuse_absorbed
+from .outcomes import Arrays, Outcome, OutcomeRecipe, Tensors
 
 FAMILIES = ("poisson", "negative_binomial")
 
@@ -35,17 +35,17 @@ class Rates(OutcomeRecipe):
         check_choice("family", options["family"], FAMILIES)
         check_choice("pooling", options["pooling"], POOLINGS)
         self.overdispersed = options["family"] == "negative_binomial"
-        self.group_column = options["group"]
-        if self.group_column is None and options["pooling"] == "none":
+        self.rough_start = self.overdispersed
+        if options["group"] is None and options["pooling"] == "none":
             raise ValueError('pooling="none" gives each group its own rate. Name them with group=.')
-        self.pooling = "complete" if self.group_column is None else options["pooling"]
+        self.pooling = "complete" if options["group"] is None else options["pooling"]
         self.count, self.exposure = self.table.counts(options["count"]), self._exposure(self.table)
         self.design = Design(options["formula"], self.table).require_intercept()
         self.designs = {"X": self.design}
         # A new group's rate depends on its covariates, so only the remainder is exchangeable.
         self.exchangeable = "group_rate"
-        if self.group_column is not None:
-            self.groups = groups = self.table.groups(self.group_column)
+        if options["group"] is not None:
+            groups = self.add_factor(options["group"])
             if self.pooling == "none":
                 why = 'the groups\' own rates. Use pooling="partial", or remove them.'
                 refuse_absorbed(self.design, groups.codes, None, why)
@@ -92,78 +92,38 @@ class Rates(OutcomeRecipe):
                 statement.parameter("rate", prior, self.crude_rate, support="positive")
             else:
                 statement.log_parameter("rate", prior, start)
-        kappa = None
         if self.overdispersed:
             # The likelihood levels off as the counts become Poisson.
             prior = defaults.positive(2, defaults.WIDE, heavy=False)
-            kappa = statement.parameter("kappa", prior, 1 / excess, support="positive")
-        if self.groups is not None and self.pooling != "complete":
-            statement.model.add_coord("group", self.groups.categories)
-            self._declare_groups(statement, start, *self._sketch(statement, slopes, beta, kappa))
+            statement.parameter("kappa", prior, 1 / excess, support="positive")
+        if self.pooling != "complete":
+            self._declare_groups(statement, self.factors[0], slopes)
         self.observe(statement, statement.model.named_vars)
 
     def _centred(self, prior: Prior) -> Prior:
         return defaults.at_centre(prior, self.design, self.design.labelled("beta"))
 
-    def _declare_groups(
-        self, statement: Statement, start: float, sketch: Sketch, estimates: np.ndarray
-    ) -> None:
-        """Declare the groups' rates, given rough ``estimates`` of their logarithms."""
-        assert self.groups is not None
-        p, name, pooled = statement.model.named_vars, self.exchangeable, self.pooling == "partial"
-        if pooled:
-            prior = defaults.spread(1, len(np.unique(self.groups.codes[self.count > 0])))
-            sd = statement.parameter("group_sd", prior, 0.3, support="positive")
-            mean = log_of(p, "rate")
-        else:
-            wide = defaults.unrelated(np.log(self.crude_rate), defaults.WIDE, estimates, log=True)
-            prior = statement.choose(name, self._centred(wide), "positive")
-            if prior.name != "LogNormal":
-                separate_effects(statement, name, prior, np.exp(min(start, 100)), "positive")
-                return
-            mean, sd = statement.tensors(name, prior).values()
-        if not self.design.names:
-            normal_effects(
-                statement, [name], [mean], {(0, 0): sd}, sketch, pooled=pooled, links=[LOG]
-            )
-            return
-        (log,) = normal_effects(
-            statement, [logged(name)], [mean], {(0, 0): sd}, sketch, pooled=pooled
-        )
-        statement.exponential(name)
-        if name != "group_rate":
-            own = pt.exp(log + shared(self._of_groups) @ p["beta"])
-            pm.Deterministic("group_rate", own, dims="group")
-
-    def _sketch(
-        self,
-        statement: Statement,
-        slopes: np.ndarray,
-        beta: TensorVariable | None,
-        kappa: TensorVariable | None,
-    ) -> tuple[Sketch, np.ndarray]:
-        """Each group's log-likelihood, expanded to second order about a rough log rate.
-
-        Also return those rates, at the mean covariates.
-        """
-        groups, weights, design = self.groups, statement.weights, self.design
-        assert groups is not None
+    def _declare_groups(self, statement: Statement, groups: Factor, slopes: np.ndarray) -> None:
+        p, design, name = statement.model.named_vars, self.design, self.exchangeable
         expected = self.crude_rate * self.exposure * np.exp((design.matrix - design.mean) @ slopes)
-        seen, due = totals(groups, weights, self.count), totals(groups, weights, expected)
+        seen = groups.totals(self.count)
         # Adding one to both keeps a group with little exposure near the common rate.
-        ratio = (seen + 1) / (due + 1)
-        fitted = expected * ratio[groups.codes]
-        information = due * ratio
-        centre = np.log(self.crude_rate * ratio) - design.mean @ slopes
-        precision, score = shared(information), shared(information * centre + seen - information)
-        if beta is not None:
-            coupling = shared(totals(groups, weights * fitted, design.matrix))
-            score = score - coupling @ (beta - shared(slopes))
-        if kappa is not None:
-            typical = totals(groups, weights * fitted, fitted) / np.maximum(information, 1e-300)
-            damping = 1 / (1 + shared(typical) / kappa)
-            precision, score = precision * damping, score * damping
-        return Sketch([[precision]], [score]), np.log(self.crude_rate * ratio)
+        rough = np.log(self.crude_rate * (seen + 1) / (groups.totals(expected) + 1))
+        population: Pooled | Prior
+        if self.pooling == "partial":
+            prior = defaults.spread(1, np.count_nonzero(seen))
+            sd = statement.parameter("group_sd", prior, max(rough.std(), 0.3), support="positive")
+            population = Pooled(log_of(p, "rate"), sd)
+        else:
+            centre = np.log(self.crude_rate)
+            population = self._centred(defaults.unrelated(centre, defaults.WIDE, rough, log=True))
+        effect = Effect(
+            name, population, Link.LOG, rough - design.mean @ slopes, bool(design.names)
+        )
+        group_effects(statement, groups, [effect])
+        if name != "group_rate":
+            own = pt.exp(log_of(p, name) + shared(self._of_groups) @ p["beta"])
+            pm.Deterministic("group_rate", own, dims="group")
 
     def outcome(self) -> dict[str, np.ndarray]:
         return {"y": self.count}
@@ -176,16 +136,16 @@ class Rates(OutcomeRecipe):
         model = f"{family} counts, {self.options['count']} ~ {self.design.formula}"
         data = f"{len(self.count):,} rows, {self.count.sum():,} events"
         data += f" over an exposure of {self.exposure.sum():,.6g}"
-        if self.groups is not None:
+        if self.factors:
             model += f", pooling {self.pooling}"
-            data += f", in {len(self.groups.categories):,} groups"
+            data += f", in {len(self.factors[0]):,} groups"
         return {"Model": model, "Data": data}
 
     def reading(self) -> str:
         at = "Coefficients are log rate ratios, and rate holds where the covariates are zero"
         return at if self.design.names else ""
 
-    def review(self, fit: Fit) -> list[str]:
+    def review(self, draws: Arrays) -> list[str]:
         if not self.count.any():
             return ["There are no events, so the data only bound the rate; all rests on the prior."]
         notes = []
@@ -194,14 +154,14 @@ class Rates(OutcomeRecipe):
                 f"There are no events {where}, so the coefficients that compare those rows rest on "
                 "the prior."
             )
-        if self.groups is not None:
-            empty = self.groups.categories[totals(self.groups, self.weights, self.count) == 0]
+        for groups in self.factors:
+            empty = groups.labels.categories[groups.totals(self.count) == 0]
             if self.pooling == "none" and len(empty):
                 notes.append(
                     f"Groups {listing(empty)} have no events, so their rates rest on the prior. "
                     'Use pooling="partial".'
                 )
-            if self.pooling == "partial" and len(self.groups.categories) < 3:
+            if self.pooling == "partial" and len(groups) < 3:
                 notes.append("With so few groups, group_sd rests on the prior.")
         return notes
 
@@ -262,4 +222,4 @@ def rates(
     0.1
     """
     options = dict(locals())
-    return Rates.new_model(options.pop("data"), options)
+    return new_model(Rates, options.pop("data"), options)

@@ -1,4 +1,4 @@
-"""Sums within groups, and what covariates and group effects leave to each other."""
+"""What covariates and group effects leave to each other."""
 
 from typing import Any
 
@@ -7,16 +7,7 @@ import pandas as pd
 
 from ltsurv.workflow.design import Design
 from ltsurv.workflow.errors import DataError, listing
-from ltsurv.workflow.pooling import Sketch
 from ltsurv.workflow.tables import Table
-
-
-def totals(groups: pd.Categorical, weights: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Each group's weighted sum of a vector, or of the rows of a matrix."""
-    count = len(groups.categories)
-    if values.ndim == 1:
-        return np.bincount(groups.codes, weights * values, count)
-    return np.column_stack([totals(groups, weights, column) for column in values.T])
 
 
 def first_rows(codes: np.ndarray) -> np.ndarray:
@@ -66,12 +57,6 @@ def residuals(values: np.ndarray, codes: np.ndarray, time: np.ndarray | None = N
     spread = np.bincount(codes, lag**2)
     trend = np.bincount(codes, lag * left) / np.where(spread > 1e-20 * time.var(), spread, np.inf)
     return left - trend[codes] * lag
-
-
-def beyond(sketch: Sketch, position: int, explained: Any) -> Sketch:
-    """The sketch with one effect replaced by what remains of it beyond ``explained``."""
-    pairs = zip(sketch.score, sketch.precision, strict=True)
-    return sketch._replace(score=[score - row[position] * explained for score, row in pairs])
 
 
 def refuse_absorbed(design: Design, codes: np.ndarray, time: np.ndarray | None, why: str) -> None:

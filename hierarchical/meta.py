@@ -5,6 +5,7 @@ from typing import Any
 
 import pymc as pm
 
+from ltsurv.workflow.building import new_model
 from ltsurv.workflow.priors import Prior
 
 from .meta_recipe import MetaAnalysis
@@ -70,4 +71,4 @@ def meta_analysis(
     -0.26
     """
     options = dict(locals())
-    return MetaAnalysis.new_model(options.pop("data"), options)
+    return new_model(MetaAnalysis, options.pop("data"), options)

@@ -13,21 +13,14 @@ from ltsurv.workflow import defaults, limits
 from ltsurv.workflow.coefficients import slopes_of
 from ltsurv.workflow.design import Design
 from ltsurv.workflow.errors import DataWarning, check_choice, listing, warn
-from ltsurv.workflow.fits import Fit
-from ltsurv.workflow.pooling import (
-    POOLINGS,
-    Sketch,
-    normal_effects,
-    separate_effects,
-    unpooled_effects,
-)
-from ltsurv.workflow.predictive import at_draws
-from ltsurv.workflow.priors import Prior, shared
+from ltsurv.workflow.expressing import at_draws
+from ltsurv.workflow.factors import Factor
+from ltsurv.workflow.pooling import POOLINGS, Effect, Pooled, group_effects
+from ltsurv.workflow.priors import shared
 from ltsurv.workflow.statement import Statement
 from ltsurv.workflow.tables import Table
 
 from .discrete import binomial
-from .grouping import beyond
 from .outcomes import Arrays, Outcome, OutcomeRecipe, Tensors
 
 ARMS = ("treated", "control")
@@ -64,12 +57,10 @@ class MetaAnalysis(OutcomeRecipe):
     """
 
     factory = "meta_analysis"
-    group_dim = "study"
-    groups: pd.Categorical
 
     def __init__(self, data: Any, options: Mapping[str, Any]) -> None:
         super().__init__(data, options)
-        pooling, self.group_column = options["pooling"], options["study"]
+        pooling = options["pooling"]
         check_choice("pooling", pooling, (*POOLINGS, "common"))
         self.pooling = "complete" if pooling == "common" else pooling
         self.one_baseline = pooling == "complete"
@@ -78,7 +69,8 @@ class MetaAnalysis(OutcomeRecipe):
         self.events, self.patients = {}, {}
         for arm in ARMS:
             self.events[arm], self.patients[arm] = self._arm(arm)
-        self.groups = self._studies()
+        self.studies = Factor("study", options["study"], self._studies(options["study"]))
+        self.factors.append(self.studies)
         self.design = Design(options["moderators"], self.table).require_intercept()
         self.designs = {"X": self.design}
         if self.design.names and self.pooling == "none":
@@ -133,16 +125,16 @@ class MetaAnalysis(OutcomeRecipe):
         table.refuse(column, patients == 0, "is zero", "A trial needs patients in both arms.")
         return patients
 
-    def _studies(self) -> pd.Categorical:
-        if self.group_column is None:
+    def _studies(self, column: Any) -> pd.Categorical:
+        if column is None:
             limits.GROUPS.check(len(self.table), "The table has", "Is each row a trial?")
             index = self.table.index
             usable = index.is_unique and index.inferred_type in ("integer", "string")
             labels = index.tolist() if usable and not index.hasnans else range(len(index))
             return pd.Categorical.from_codes(np.arange(len(index)), pd.Index(labels))
-        studies = self.table.groups(self.group_column)
+        studies = self.table.groups(column)
         self.table.refuse(
-            self.group_column,
+            column,
             pd.Index(studies.codes).duplicated(),
             "repeats a trial",
             "Give one row to each trial, with a label of its own. Merge arms that share a control.",
@@ -162,7 +154,7 @@ class MetaAnalysis(OutcomeRecipe):
 
     def outcomes(self, p: Tensors, rows: Tensors) -> list[Outcome]:
         level, effect = p[_OVERALL if _OVERALL in p else "baseline"], p[self.exchangeable]
-        level, effect = (v[rows["group"]] if v.ndim else v for v in (level, effect))
+        level, effect = (v[rows["study"]] if v.ndim else v for v in (level, effect))
         if self.design.names:
             effect = effect + rows["X"] @ p["beta"]
         treated, control = (rows[f"{arm}_patients"] for arm in ARMS)
@@ -187,7 +179,6 @@ class MetaAnalysis(OutcomeRecipe):
         return {"baseline": baseline} | {k: v for k, v in effects.items() if k != _OVERALL}
 
     def declare(self, statement: Statement) -> None:
-        statement.model.add_coord("study", self.groups.categories)
         logit, precision = np.transpose(
             [empirical_logit(self.events[arm].sum(), self.patients[arm].sum()) for arm in ARMS]
         )
@@ -206,79 +197,36 @@ class MetaAnalysis(OutcomeRecipe):
             self.observe(statement, statement.model.named_vars)
             return
         name = "baseline" if statement.override("baseline") else _OVERALL
-        unrelated = defaults.unrelated(level, defaults.WIDE, empirical_logit(events, patients)[0])
-        explained, sketch = self._explained(beta), self._sketch(statement, name)
-        if explained is not None:
-            sketch = beyond(sketch, 1, explained)
+        order = np.argsort(self.studies.codes)
+        rough = empirical_logit(events, patients)[0][order]
+        effects = [Effect(name, defaults.unrelated(level, defaults.WIDE, rough), start=rough)]
         if self.pooling == "complete":
-            effect = mean_effect("effect")
-            unpooled_effects(statement, {name: unrelated}, [level], sketch.given(1, effect))
+            mean_effect("effect")
         elif self.pooling == "none":
-            own = defaults.unrelated(0, defaults.WIDE, self.own_effects()[0])
-            _, effect = unpooled_effects(
-                statement, {name: unrelated, "effect": own}, [level, 0], sketch
+            effects.append(
+                Effect("effect", defaults.unrelated(0, defaults.WIDE, self.own_effects()[0]))
             )
         else:
-            effect = self._pool(statement, name, unrelated, mean_effect("effect_mean"), sketch)
-        if explained is not None:
-            effect = effect + explained
-            if self.pooling == "partial":
-                pm.Deterministic("effect", effect, dims="study")
+            mean = mean_effect("effect_mean")
+            informative = np.count_nonzero((events > 0) & (events < patients)) - len(
+                self.design.names
+            )
+            sd = statement.parameter(
+                "effect_sd", defaults.spread(0.5, informative), 0.5, support="positive"
+            )
+            effects.append(Effect(self.exchangeable, Pooled(mean, sd)))
+        group_effects(statement, self.studies, effects)
+
         p = statement.model.named_vars
-        if name == _OVERALL:
-            treated = (self.patients["treated"] / patients)[np.argsort(self.groups.codes)]
-            pm.Deterministic(
-                "baseline", self._baseline(p[name], effect, shared(treated)), dims="study"
-            )
-        self.observe(statement, p)
-
-    def _pool(
-        self, statement: Statement, name: str, default: Prior, mean: TensorVariable, sketch: Sketch
-    ) -> TensorVariable:
-        """Effects from one population, and levels ``name`` that share nothing."""
-        events, patients = (sum(by.values()) for by in (self.events, self.patients))
-        informative = int(np.sum((events > 0) & (events < patients))) - len(self.design.names)
-        prior = defaults.spread(0.5, informative)
-        sd = statement.parameter("effect_sd", prior, 0.2, support="positive")
-        prior = statement.choose(name, default)
-        if prior.name == "Normal":
-            centre, scale = statement.tensors(name, prior).values()
-            names, root = [name, self.exchangeable], {(0, 0): scale, (1, 1): sd}
-            return normal_effects(statement, names, [centre, mean], root, sketch)[1]
-        sketch = sketch.given(
-            0, separate_effects(statement, name, default, default.parameters["mu"])
+        effect = p[self.exchangeable] + (
+            0 if beta is None else shared(self.design.matrix[order]) @ beta
         )
-        return normal_effects(statement, [self.exchangeable], [mean], {(0, 0): sd}, sketch)[0]
-
-    def _explained(self, beta: TensorVariable | None) -> TensorVariable | None:
-        """The moderators' part of each trial's effect."""
-        order = np.argsort(self.groups.codes)
-        return None if beta is None else shared(self.design.matrix[order]) @ beta
-
-    def _sketch(self, statement: Statement, level: str) -> Sketch:
-        """Each trial's log-likelihood in ``level`` and its effect, to second order."""
-        precision, score = np.zeros((2, 2, len(self.table))), np.zeros((2, len(self.table)))
-
-        def add(events: Any, patients: Any, loading: list[float]) -> None:
-            logit, information = empirical_logit(events, patients)
-            gradient = events - patients * (events + 0.5) / (patients + 1)
-            precision[...] += np.outer(loading, loading)[:, :, None] * information
-            score[...] += np.outer(loading, information * logit + gradient)
-
-        if level == _OVERALL:
-            events, patients = (sum(by.values()) for by in (self.events, self.patients))
-            add(events, patients, [1, 0])
-            # The halves that fill a sparse trial's cells are no information.
-            effect, variance = self.own_effects()
-            fewer = np.minimum(events, patients - events)
-            precision[1, 1] = fewer / (fewer + 1) / variance
-            score[1] = precision[1, 1] * effect
-        else:
-            for arm, share in self.shares.items():
-                add(self.events[arm], self.patients[arm], [1, share])
-        order = np.argsort(self.groups.codes)
-        precision, score = ((v * statement.weights)[..., order] for v in (precision, score))
-        return Sketch([list(map(shared, row)) for row in precision], list(map(shared, score)))
+        if self.exchangeable != "effect":
+            pm.Deterministic("effect", effect, dims="study")
+        if name == _OVERALL:
+            treated = shared((self.patients["treated"] / patients)[order])
+            pm.Deterministic("baseline", self._baseline(p[name], effect, treated), dims="study")
+        self.observe(statement, p)
 
     def outcome(self) -> dict[str, np.ndarray]:
         return self.events
@@ -299,7 +247,7 @@ class MetaAnalysis(OutcomeRecipe):
         at = f", and {level} holds where the moderators are zero" if self.design.names else ""
         return f"Effects are log odds ratios, treated against control{at}"
 
-    def review(self, fit: Fit) -> list[str]:
+    def review(self, draws: Arrays) -> list[str]:
         notes = []
         spared = {arm: self.patients[arm] - self.events[arm] for arm in ARMS}
         for what, cells in (("has the event", self.events), ("is free of the event", spared)):
@@ -319,7 +267,7 @@ class MetaAnalysis(OutcomeRecipe):
             lacking = np.minimum(*cells.values()) == 0
             if self.pooling == "none" and lacking.any():
                 notes.append(
-                    f"In an arm of trials {listing(self.groups[lacking].tolist())}, no patient "
+                    f"In an arm of trials {listing(self.studies.labels[lacking].tolist())}, no patient "
                     f'{what}, so their effects rest on the prior. Use pooling="partial".'
                 )
         if self.pooling == "partial" and len(self.table) - len(self.design.names) < 3:

@@ -12,9 +12,10 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 
 from ltsurv.workflow.design import Design
+from ltsurv.workflow.expressing import at_draws, check_size
 from ltsurv.workflow.fits import Fit
 from ltsurv.workflow.parallel import in_threads, slices
-from ltsurv.workflow.predictive import at_draws, check_size
+from ltsurv.workflow.predictive import replicate
 from ltsurv.workflow.recipe import Recipe
 from ltsurv.workflow.statement import Statement, Term, logged
 from ltsurv.workflow.tables import Table
@@ -56,11 +57,10 @@ class OutcomeRecipe(Recipe):
 
     Attributes
     ----------
-    group_column, time_column : column name or None
-        Where a table holds each row's group and, in a model of trajectories, its time.
+    time_column : column name or None
+        Where a table holds each row's time, in a model of trajectories.
     """
 
-    group_column: Any = None
     time_column: Any = None
 
     @abstractmethod
@@ -71,8 +71,8 @@ class OutcomeRecipe(Recipe):
     def outcomes(self, p: Tensors, rows: Tensors) -> list[Outcome]:
         """The rows' distributions, given one draw ``p`` of the model's named variables.
 
-        ``rows`` holds the `inputs` and, if there are groups, ``rows["group"]``: each row's
-        position along the group effects in ``p``. A prediction may have more or fewer groups than
+        ``rows`` holds the `inputs` and, under each factor's ``dim``, each row's
+        position along that factor's effects in ``p``. A prediction may have more or fewer groups than
         the fit, in another order.
         """
 
@@ -94,8 +94,7 @@ class OutcomeRecipe(Recipe):
 
     def fitted_rows(self) -> dict[str, np.ndarray]:
         """The `inputs` and the group codes of the recipe's own table."""
-        codes = {} if self.groups is None else {"group": self.groups.codes.astype(np.int64)}
-        return self.inputs(self.table) | codes
+        return self.inputs(self.table) | {factor.dim: factor.codes for factor in self.factors}
 
     def observe(self, statement: Statement, p: Tensors) -> None:
         """Add the likelihood of the rows in force: an observed variable for each outcome."""
@@ -149,11 +148,9 @@ class OutcomeRecipe(Recipe):
     def _named(self, p: Tensors, rows: Tensors, name: str) -> Outcome:
         return next(outcome for outcome in self.outcomes(p, rows) if outcome.name == name)
 
-    def replicate(self, fit: Fit, rng: np.random.Generator) -> xr.Dataset:
-        rows = self.fitted_rows()
-        return xr.Dataset(
-            {
-                name: fit.label(self.observations(fit.draws, rows, name, rng), self.table.index)
-                for name in self.outcome()
-            }
-        )
+
+@replicate.register
+def _(recipe: OutcomeRecipe, fit: Fit, rng: np.random.Generator) -> xr.Dataset:
+    rows, index = recipe.fitted_rows(), recipe.table.index
+    new = {name: recipe.observations(fit.draws, rows, name, rng) for name in recipe.outcome()}
+    return xr.Dataset({name: fit.label(values, index) for name, values in new.items()})

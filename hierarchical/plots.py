@@ -22,7 +22,7 @@ from ltsurv.workflow.plotting import (
     plain_log_ticks,
     shared_legend,
 )
-from ltsurv.workflow.sampling import Seed
+from ltsurv.workflow.seeds import Seed
 from ltsurv.workflow.summaries import statistics
 
 from .meta_recipe import MetaAnalysis
@@ -70,7 +70,7 @@ def plot_forest(
     elif recipe.pooling == "complete":
         trials = np.exp(mean_effect(recipe, fit.draws, recipe.design.matrix))
     else:
-        trials = np.exp(fit.draws["effect"][:, recipe.groups.codes])
+        trials = np.exp(fit.draws["effect"][:, recipe.studies.codes])
     overall = {} if recipe.pooling == "none" else {"Pooled": odds_ratio(fit)}
     if recipe.pooling == "partial":
         overall["New trial"] = odds_ratio(fit, new_trial=True, random_seed=random_seed)
@@ -85,7 +85,7 @@ def plot_forest(
     count = trials.shape[1]
     with canvas(ax, rows=count + len(overall)) as ax:
         ax.axvline(1, **GUIDE)
-        intervals(ax, recipe.groups.tolist(), trials, prob=prob, label=key)
+        intervals(ax, recipe.studies.labels.tolist(), trials, prob=prob, label=key)
         ax.plot(observed[shown], shown, "x", color=INK, markersize=4, label=crosses)
 
         ticks, labels = list(ax.get_yticks()), [label.get_text() for label in ax.get_yticklabels()]
@@ -128,9 +128,9 @@ def plot_shrinkage(
         check_choice("var_name", name, fit.draws)
         if fit.draws[name].ndim == 1:
             common[label] = fit.draws[name]
-        elif recipe.groups is not None and recipe.group_dim in fit.posterior[name].dims:
-            separate[label] = pd.DataFrame(fit.draws[name], columns=recipe.groups.categories)
-            kind = "Trial" if recipe.group_dim == "study" else literal(recipe.group_column)
+        elif factors := [each for each in recipe.factors if each.dim in fit.posterior[name].dims]:
+            separate[label] = pd.DataFrame(fit.draws[name], columns=factors[0].labels.categories)
+            kind = "Trial" if factors[0].dim == "study" else literal(factors[0].column)
         else:
             raise ValueError(f'"{name}" is not a group effect. Try "effect" or "slope".')
     if not separate:
@@ -157,7 +157,7 @@ def plot_shrinkage(
 def _curves(recipe: OutcomeRecipe, rows: pd.DataFrame, times: np.ndarray) -> list[Any]:
     """For each level of the factors that vary within a group: a name, its rows and a time grid."""
     factors = [name for name, column in rows.items() if column.dtype == "category"]
-    varying = [name for name in factors if rows[name].nunique() > 1 and name != recipe.group_column]
+    varying = [name for name in factors if rows[name].nunique() > 1]
     curves = []
     for key, part in rows.groupby(varying, observed=True) if varying else [((), rows)]:
         part = part.sort_values(recipe.time_column)
@@ -233,13 +233,14 @@ def plot_trajectories(
     fitted = recipe.table.used().reset_index(drop=True)
     time = fitted[recipe.time_column].to_numpy(float)
     times = np.linspace(time.min(), time.max(), _TIMES) if times is None else np.sort(times)
-    known = [None] if recipe.groups is None else recipe.groups.categories.tolist()
-    if groups is not None and recipe.groups is None:
+    column, known, codes = None, [None], np.zeros(len(time), int)
+    for factor in recipe.factors[:1]:
+        column, known, codes = factor.column, factor.labels.categories.tolist(), factor.codes
+    if groups is not None and column is None:
         raise ValueError("This model has no groups. Leave groups= out.")
     chosen = known[:_PANELS] if groups is None else list(np.ravel(np.array(groups, dtype=object)))
-    codes = np.zeros(len(time), int) if recipe.groups is None else recipe.groups.codes
 
-    roles = [recipe.group_column, recipe.time_column, *map(recipe.outcome_label, recipe.outcome())]
+    roles = [column, recipe.time_column, *map(recipe.outcome_label, recipe.outcome())]
     borrowed = fitted[codes == 0].drop(columns=roles, errors="ignore")
     assumed = "".join(f", {k} = {v.iloc[0]}" for k, v in borrowed.items() if v.nunique() == 1)
     titles = [f"{group}{'' if group in known else assumed}" for group in chosen]
@@ -248,8 +249,8 @@ def plot_trajectories(
     for position, group in enumerate(chosen):
         rows = fitted[codes == (known.index(group) if group in known else 0)]
         for label, seen, grid in _curves(recipe, rows, times):
-            if recipe.groups is not None:
-                grid[recipe.group_column] = pd.Series([group] * len(times), dtype=object)
+            if column is not None:
+                grid[column] = pd.Series([group] * len(times), dtype=object)
             curves.append((position, label, seen if group in known else seen[:0], grid))
     # One prediction, so that a new group's curves share its effects.
     new = pd.concat([grid for *_, grid in curves], ignore_index=True)
@@ -269,7 +270,7 @@ def plot_trajectories(
         dots = shade if label else "black"
         panel.plot(time[seen], recipe.outcome()[name][seen], ".", color=dots, markersize=4)
         if not overlaid and group is not None:
-            title = f"{recipe.group_column} {titles[position]}"
+            title = f"{column} {titles[position]}"
             if len(panels) > 2:
                 title = textwrap.fill(title, _TITLE)
             panel.set_title(literal(title), fontsize="medium")

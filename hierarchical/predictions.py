@@ -6,10 +6,10 @@ import numpy as np
 import xarray as xr
 
 from ltsurv.workflow.errors import check_choice
+from ltsurv.workflow.expressing import check_size
 from ltsurv.workflow.fits import Fit
-from ltsurv.workflow.groups import effect_names, effects_for, new_effects
-from ltsurv.workflow.predictive import check_size
-from ltsurv.workflow.sampling import Seed
+from ltsurv.workflow.groups import effects_for, new_effects
+from ltsurv.workflow.seeds import Seed
 from ltsurv.workflow.tables import Table
 
 from .outcomes import OutcomeRecipe
@@ -69,15 +69,10 @@ def predict(
     check_size(fit.size * len(table))
     draws = dict(fit.draws)
     rows = recipe.fitted_rows() if new is None else recipe.inputs(table)
-    if new is not None:
-        count = len(effect_names(fit.density))
-        if not count:
-            rows["group"] = np.zeros(len(table), dtype=np.int64)
-        elif recipe.group_column is None:
-            draws |= new_effects(fit, rng.standard_normal((fit.size, count, len(table))))
-            rows["group"] = np.arange(len(table))
-        else:
-            effects, rows["group"] = effects_for(fit, table, recipe.group_column, rng)
+    for factor in recipe.factors if new is not None else ():
+        rows[factor.dim] = np.zeros(len(table), dtype=np.int64)
+        if fit.density.declared.effects(factor):
+            effects, rows[factor.dim] = effects_for(fit, factor, table, rng)
             draws |= effects
     if kind == "mean":
         values = recipe.means(draws, rows, name)
@@ -98,12 +93,12 @@ def new_group(fit: Fit, *, random_seed: Seed = None) -> xr.Dataset:
     ['intercept', 'slope']
     """
     recipe = recipe_of(fit)
-    count = len(effect_names(fit.density))
-    if not count:
+    factors, rng = fit.density.declared.factors.values(), fit.generator(random_seed)
+    if not factors:
         raise ValueError(
             "This model has no group effects, so a new group is like every other. Read "
             'fit.posterior, or fit with groups and pooling="partial".'
         )
-    standard = fit.generator(random_seed).standard_normal((fit.size, count, 1))
-    effects = recipe.reported(new_effects(fit, standard), fit.draws)
+    drawn = {k: v for factor in factors for k, v in new_effects(fit, factor, 1, rng).items()}
+    effects = recipe.reported(drawn, fit.draws)
     return xr.Dataset({name: fit.label(values) for name, values in effects.items()})

@@ -10,17 +10,18 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from ltsurv.workflow import defaults
+from ltsurv.workflow.building import new_model
 from ltsurv.workflow.coefficients import slopes_of
 from ltsurv.workflow.design import Design
 from ltsurv.workflow.errors import DataError, DataWarning, check_choice, listing, warn
-from ltsurv.workflow.fits import Fit
-from ltsurv.workflow.pooling import POOLINGS, Root, Sketch, normal_effects, unpooled_effects
+from ltsurv.workflow.factors import Root
+from ltsurv.workflow.pooling import POOLINGS, Effect, Pooled, group_effects
 from ltsurv.workflow.priors import Prior, shared
 from ltsurv.workflow.statement import Statement
 from ltsurv.workflow.tables import Table
 
-from .grouping import group_lines, refuse_absorbed, residuals, totals
-from .outcomes import Outcome, OutcomeRecipe, Tensors
+from .grouping import group_lines, refuse_absorbed, residuals
+from .outcomes import Arrays, Outcome, OutcomeRecipe, Tensors
 
 _EFFECTS = ("intercept", "slope")
 
@@ -36,15 +37,14 @@ class Longitudinal(OutcomeRecipe):
     """
 
     factory = "longitudinal"
-    groups: pd.Categorical
 
     def __init__(self, data: Any, options: Mapping[str, Any]) -> None:
         super().__init__(data, options)
         self.pooling = options["pooling"]
         check_choice("pooling", self.pooling, POOLINGS)
-        self.time_column, self.group_column = options["time"], options["group"]
+        self.time_column = options["time"]
         self.y, self.time = self._varying(options["y"]), self._varying(self.time_column)
-        self.groups = self.table.groups(self.group_column)
+        self.groups = self.add_factor(options["group"])
         self.anchor = options.get("anchor", float(self.time.min()))
         # Time joins the formula, so that arm:time is coded as a difference of slopes.
         self._with_time = Design(options["formula"], self.table, leading=self.time_column)
@@ -101,7 +101,6 @@ class Longitudinal(OutcomeRecipe):
         return [Outcome("y", pm.Normal.dist(mean, p["sigma"]), mean)]
 
     def declare(self, statement: Statement) -> None:
-        statement.model.add_coord("group", self.groups.categories)
         whole, unit, separate = self._with_time, self.y.std(), self.pooling != "complete"
         # One line through all the rows gives the start.
         slopes = whole.least_squares(self.y, self.weights)
@@ -110,25 +109,28 @@ class Longitudinal(OutcomeRecipe):
         scatter = max(left.std(), 1e-6 * unit)
         noise = residuals(left, self.groups.codes, self.time).std() if separate else scatter
         noise = noise if noise > 1e-6 * unit else scatter / 2
-        step = scatter / np.sqrt(len(self.groups.categories) if separate else len(self.y))
+        step = scatter / np.sqrt(len(self.groups) if separate else len(self.y))
 
         rough = {"information": step**-2, "unit": unit, "slopes": slopes[1:]}
         beta = slopes_of(statement, "beta", self.design, **rough)
-        sigma = statement.parameter("sigma", defaults.spread(unit), noise, support="positive")
+        statement.parameter("sigma", defaults.spread(unit), noise, support="positive")
         suffix = "_mean" if self.pooling == "partial" else ""
         names = [f"slope{suffix}", *self.design.labelled("beta")]
         trend = defaults.slopes(whole, names, unit)[0]
         level = defaults.at_centre(defaults.real(self.y.mean(), defaults.WIDE * unit), whole, names)
         if self.pooling == "none":
             priors = self._unrelated(statement, level, trend, intercept)
-            sketch = self._sketch(statement, beta, sigma)
-            unpooled_effects(statement, priors, [intercept, slopes[0]], sketch)
+            starts = zip(priors.items(), (intercept, slopes[0]), strict=True)
+            group_effects(statement, self.groups, [Effect(*each, start=x) for each, x in starts])
         else:
             b = statement.parameter(names[0], trend, slopes[0], step=step / self.time.std())
             a = statement.parameter(f"intercept{suffix}", level, intercept, step=step)
-            if separate:
-                root, sketch = self._root(statement, scatter), self._sketch(statement, beta, sigma)
-                normal_effects(statement, self.exchangeable, [a, b], root, sketch)
+        if self.pooling == "partial":
+            root = self._root(statement, scatter)
+            lines = zip(
+                self.exchangeable, (Pooled(a, root[0, 0]), Pooled(b, root[1, 1])), strict=True
+            )
+            group_effects(statement, self.groups, [Effect(*each) for each in lines], root)
         for name, matrix in self._of_groups.items():
             own = statement.model[f"adjusted_{name}"] + shared(matrix) @ beta
             pm.Deterministic(name, own, dims="group")
@@ -157,7 +159,7 @@ class Longitudinal(OutcomeRecipe):
         where = f"at time {anchor:g}" if anchor else ""
 
         def sd(name: str, unit: float, start: float, where: str = "") -> TensorVariable:
-            prior = defaults.spread(unit, len(self.groups.categories)).noted(where, default=True)
+            prior = defaults.spread(unit, len(self.groups)).noted(where, default=True)
             return statement.parameter(name, prior, start, support="positive")
 
         steep = self.y.std() / self.time.std()
@@ -179,23 +181,6 @@ class Longitudinal(OutcomeRecipe):
         pm.Deterministic("correlation", (first * along + second * across) / intercept_sd / slope_sd)
         return {(0, 0): first, (0, 1): second, (1, 0): along, (1, 1): across}
 
-    def _sketch(
-        self, statement: Statement, beta: TensorVariable | None, sigma: TensorVariable
-    ) -> Sketch:
-        """The exact likelihood of each group's line, from sufficient statistics."""
-
-        def moment(power: int, values: np.ndarray) -> TensorVariable:
-            return shared(totals(self.groups, statement.weights * self.time**power, values))
-
-        weight = 1 / sigma**2
-        sums = [moment(power, np.ones(len(self.y))) * weight for power in range(3)]
-        scores = [moment(power, self.y) for power in range(2)]
-        if beta is not None:
-            scores = [
-                s - moment(power, self.design.matrix) @ beta for power, s in enumerate(scores)
-            ]
-        return Sketch([sums[:2], sums[1:]], [score * weight for score in scores], exact=True)
-
     def outcome(self) -> dict[str, np.ndarray]:
         return {"y": self.y}
 
@@ -206,19 +191,19 @@ class Longitudinal(OutcomeRecipe):
         covariates = {"Covariates": self.options["formula"]} if self.design.names else {}
         return {
             "Model": f"{self.options['y']} linear in {self.time_column}, pooling {self.pooling}",
-            "Data": f"{len(self.y):,} rows in {len(self.groups.categories):,} groups",
+            "Data": f"{len(self.y):,} rows in {len(self.groups):,} groups",
         } | covariates
 
     def reading(self) -> str:
         covariates = ", with covariates at zero and factors at their first level"
         return f"Intercepts hold at {self.time_column} = 0{covariates * bool(self.design.names)}"
 
-    def review(self, fit: Fit) -> list[str]:
+    def review(self, draws: Arrays) -> list[str]:
         times = pd.Series(self.time).groupby(self.groups.codes).nunique().to_numpy()
         notes = []
         if self.pooling == "none" and (times == 1).any():
             notes.append(
-                f"Groups {listing(self.groups.categories[times == 1])} were seen at one time only, "
+                f"Groups {listing(self.groups.labels.categories[times == 1])} were seen at one time only, "
                 'so their slopes rest on the prior. Use pooling="partial".'
             )
         if self.pooling != "complete" and np.minimum(times, 2).sum() == len(self.y):
@@ -281,4 +266,4 @@ def longitudinal(
     26
     """
     options = dict(locals())
-    return Longitudinal.new_model(options.pop("data"), options)
+    return new_model(Longitudinal, options.pop("data"), options)

@@ -6,14 +6,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ltsurv.workflow import parallel, sampling
-from ltsurv.workflow.density import Density
-from ltsurv.workflow.errors import ConvergenceWarning, listing, warn
+from ltsurv.workflow import parallel
+from ltsurv.workflow.expressing import check_size
 from ltsurv.workflow.fits import Fit
-from ltsurv.workflow.predictive import check_size
-from ltsurv.workflow.sampling import Seed, Settings
+from ltsurv.workflow.refits import Refit, refit
+from ltsurv.workflow.seeds import Seed
 from ltsurv.workflow.summaries import statistics
 from ltsurv.workflow.tables import Table
+from ltsurv.workflow.units import Units
 
 from .meta_recipe import MetaAnalysis
 from .outcomes import Arrays
@@ -166,12 +166,11 @@ def heterogeneity(fit: Fit, *, prob: float = 0.95) -> pd.DataFrame:
     return pd.DataFrame(statistics(draws, prob).T, ["effect_sd", "i_squared"], columns)
 
 
-def _without(task: tuple[MetaAnalysis, int, Settings, Seed]) -> tuple[dict[str, np.ndarray], bool]:
-    recipe, row, settings, seed = task
-    weights = recipe.weights * (np.arange(len(recipe.table)) != row)
-    run = sampling.run(Density(recipe.model(weights)), settings, seed)
-    kept = {name: v for name, v in run.draws.items() if v.ndim == 1 or name == "beta"}
-    return kept, run.diagnostics.converged
+class _Pooled(Refit):
+    """A refit that keeps only the parameters which the trials share."""
+
+    def result(self, chosen: np.ndarray, draws: Arrays) -> Arrays:
+        return {name: v for name, v in draws.items() if v.ndim == 1 or name == "beta"}
 
 
 def influence(
@@ -207,29 +206,20 @@ def influence(
     4
     """
     recipe = meta_recipe(fit)
-    if fit.density.extended:
-        raise ValueError(
-            "The model was changed after the factory, and a refit would lose the changes. Build "
-            "and fit it yourself without each trial."
-        )
     if len(recipe.table) < 2:
         raise ValueError("Leaving a trial out needs two or more trials.")
     full = mean_effect(recipe, fit.draws)
     statistics(full, prob)  # A bad prob is refused before the refits, not after.
-    seeds = np.random.default_rng(random_seed).spawn(len(recipe.table))
-    tasks = [(recipe, row, fit.settings or Settings(), seed) for row, seed in enumerate(seeds)]
+    removals = [(np.array([row]), np.ones(1, np.int64)) for row in range(len(recipe.table))]
     with parallel.settings(progressbar=progressbar):
-        refits = parallel.on_executor(_without, tasks, executor, "Refitting")
-    studies = pd.Index(recipe.groups.tolist(), name="left_out")
-    if doubtful := [study for study, (_, sound) in zip(studies, refits, strict=True) if not sound]:
-        warn(
-            f"The fits without trials {listing(doubtful)} have not converged. Take more draws=.",
-            ConvergenceWarning,
+        refits = refit(
+            fit, Units.rows(fit, held_out=False), removals, random_seed, executor, _Pooled
         )
-    effects = np.hstack([mean_effect(recipe, draws) for draws, _ in refits])
+    studies = pd.Index(recipe.studies.labels.tolist(), name="left_out")
+    effects = np.hstack([mean_effect(recipe, draws) for draws in refits])
     mean, _, *quantiles = statistics(effects, prob)
     table = pd.DataFrame(np.exp(quantiles).T, studies, ["odds_ratio", "lower", "upper"])
     table["shift"] = (mean - full.mean()) / full.std()
     if recipe.pooling == "partial":
-        table["effect_sd"] = [np.median(draws["effect_sd"]) for draws, _ in refits]
+        table["effect_sd"] = [np.median(draws["effect_sd"]) for draws in refits]
     return table

@@ -1,11 +1,9 @@
-"""What was observed of each lifetime, and its likelihood under any kind of censoring."""
+"""What was observed of each lifetime, under any kind of censoring."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-import pymc as pm
-import pytensor.tensor as pt
 
 from .events import read_events
 from .workflow.errors import DataError
@@ -123,30 +121,3 @@ def check_background(name: Any, hazard: np.ndarray, times: Lifetimes) -> None:
             "They must be in the unit of the times. If they are yearly and the times are days or "
             "months, divide them by 365.25 or 12. If they are per 1,000 people, divide by that."
         )
-
-
-def log_likelihood(kind: str, lifetime: Any, rows: Mapping[str, Any]) -> Any:
-    """One term of the likelihood, for rows of one kind and their ``pm.CustomDist``.
-
-    With a background hazard b, the all-cause hazard is b plus the family's. The population's own
-    survival up to the lower bound is left out, since it holds no parameter.
-    """
-    if kind == "delayed_entry":
-        return -pm.logccdf(lifetime, rows["entry"])
-    if kind == "right_censored":
-        return pm.logccdf(lifetime, rows["lower"])
-    background = rows.get("background")
-    if kind == "events":
-        density = pm.logp(lifetime, rows["lower"])
-        if background is None:
-            return density
-        log_sf = pm.logccdf(lifetime, rows["lower"])
-        return log_sf + pt.log(background + pt.exp(density - log_sf))
-    if kind == "left_censored" and background is None:
-        return pm.logcdf(lifetime, rows["upper"])
-    # A ratio of survivals keeps its accuracy where their difference would underflow.
-    before = 0.0 if kind == "left_censored" else pm.logccdf(lifetime, rows["lower"])
-    survives = pm.logccdf(lifetime, rows["upper"]) - before
-    if background is not None:
-        survives -= background * (rows["upper"] - rows["lower"])
-    return before + pt.log1mexp(survives)

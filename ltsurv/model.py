@@ -9,6 +9,7 @@ import pymc as pm
 from .families import Family
 from .recipe import SurvivalRecipe
 from .workflow import Fit, Prior
+from .workflow.building import new_model
 
 
 def regression(
@@ -88,7 +89,7 @@ def regression(
     options = {name: value for name, value in locals().items() if name != "data"}
     if isinstance(cure, bool):
         options["cure"] = "1" if cure else None
-    return SurvivalRecipe.new_model(data, options)
+    return new_model(SurvivalRecipe, data, options)
 
 
 def load(path: str | os.PathLike[str], **functions: Any) -> Fit:

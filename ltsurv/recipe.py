@@ -6,22 +6,20 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-import xarray as xr
 
 from . import families, review
-from .censoring import check_background, log_likelihood, read_times
+from .censoring import check_background, read_times
 from .distributions import law_of
 from .events import refuse_unread
 from .families.spline import place_knots, spline
 from .families.transforms import log_transform, with_cure
-from .frailty import GroupCurves, declare_frailty, sketch_groups
+from .hazards import Constant, Hazard, OfFamily, log_likelihood
 from .parameters import declare_lifetime
-from .workflow import limits
-from .workflow.density import Density, Draws
+from .workflow import defaults, limits
 from .workflow.design import Design
 from .workflow.errors import DataError
-from .workflow.fits import Fit
-from .workflow.predictive import at_draws
+from .workflow.expressing import Draws, at_draws
+from .workflow.pooling import Effect, Pooled, group_effects
 from .workflow.recipe import Recipe
 from .workflow.statement import Statement, Term, log_of
 from .workflow.tables import Table
@@ -38,6 +36,7 @@ class SurvivalRecipe(Recipe):
     """See `regression`."""
 
     factory = "regression"
+    rough_start = True
 
     def __init__(self, data: Any, options: Mapping[str, Any]) -> None:
         super().__init__(data, options)
@@ -52,7 +51,8 @@ class SurvivalRecipe(Recipe):
             raise DataError("Every row has a time or a weight of 0, so there is nothing to fit.")
         column = get("background_hazard")
         self.background = None if column is None else table.non_negative(column)
-        self.groups = None if get("frailty") is None else table.groups(get("frailty"))
+        if get("frailty") is not None:
+            self.add_factor(get("frailty"))
         self.strata = self.times.failed
 
         self.design = Design(self.options["formula"], table, self.weights, get("scores"))
@@ -140,24 +140,18 @@ class SurvivalRecipe(Recipe):
         """The family's parameters without frailty, each as (draws, rows) or (draws, 1)."""
         return at_draws(self._predictors, draws, self._inputs(table))
 
-    def model(self, weights: np.ndarray | None = None) -> pm.Model:
-        plain = super().model(weights)
-        if self.groups is None:
-            return plain
-        curves = sketch_groups(Density(plain), self._inputs()["x"], self.times.failed)
-        return self.build(lambda statement: self.declare(statement, curves), weights)
-
-    def declare(self, statement: Statement, curves: GroupCurves | None = None) -> None:
-        count = 0 if self.groups is None else len(self.groups.categories)
+    def declare(self, statement: Statement) -> None:
+        groups = sum(map(len, self.factors))
         model = (self.uncured, self.times, self.designs)
-        declare_lifetime(statement, *model, groups=count, spline=self.is_spline)
+        declare_lifetime(statement, *model, groups=groups, spline=self.is_spline)
         p, arrays = statement.model.named_vars, self._inputs()
-        if self.groups is not None:
-            curves = curves or GroupCurves.flat(count, arrays["x"].shape[1])
-            statement.model.add_coord(self.group_dim, self.groups.categories)
-            informative = len(np.unique(self.groups.codes[self.times.failed & (self.weights > 0)]))
-            declare_frailty(statement, curves, informative)
-            arrays["group"] = self.groups.codes.astype(np.int64)
+        for factor in self.factors:
+            with_events = np.count_nonzero(factor.totals(self.weights * self.times.failed))
+            sd = statement.parameter(
+                "frailty_sd", defaults.spread(1, with_events), 1, support="positive"
+            )
+            group_effects(statement, factor, [Effect("frailty", Pooled(0.0, sd))])
+            arrays[factor.dim] = factor.codes
         arrays |= {name: getattr(self.times, name) for name in ("lower", "upper", "entry")}
         if self.background is not None:
             arrays["background"] = self.background
@@ -170,7 +164,9 @@ class SurvivalRecipe(Recipe):
                 )
                 weight = inputs.pop("weight")
                 eta, *shapes = self._predictors(p, inputs)
-                pointwise = log_likelihood(kind, law_of(self.family)(pt.exp(eta), *shapes), inputs)
+                hazards: list[Hazard] = [OfFamily(law_of(self.family)(pt.exp(eta), *shapes))]
+                hazards += [Constant(inputs["background"])] if "background" in inputs else []
+                pointwise = log_likelihood(kind, hazards, inputs)
                 potential = pm.Potential(kind, weight * pointwise, dims=f"{kind}_row")
                 statement.terms.append(Term(pointwise, tuple(inputs.values()), rows, (potential,)))
 
@@ -181,11 +177,6 @@ class SurvivalRecipe(Recipe):
         if self.background is not None:
             observed["background_hazard"] = self.background
         return observed
-
-    def replicate(self, fit: Fit, rng: np.random.Generator) -> xr.Dataset:
-        from .checks import replicate  # The checks are built on this module.
-
-        return replicate(fit, rng)
 
     def describe(self) -> dict[str, str]:
         kinds = self.times.kinds() | {"right_censored": ~self.times.failed}
@@ -219,7 +210,7 @@ class SurvivalRecipe(Recipe):
 
     def reading(self) -> str:
         among = ", among the uncured" if "cure_x" in self.designs else ""
-        within = ", within a group" if self.groups is not None else ""
+        within = ", within a group" if self.factors else ""
         excess = ", for the excess hazard" if self.background is not None else ""
         scale = "time scale" if self.family.ratio == "time ratio" else "baseline hazard's level"
         level = (
@@ -229,24 +220,24 @@ class SurvivalRecipe(Recipe):
         ratio = f"exp(beta) is a {self.family.ratio}{among}{within}{excess}"
         return ratio + level * self.design.intercept
 
-    def review(self, fit: Fit) -> list[str]:
+    def review(self, draws: Draws) -> list[str]:
         events = self.weights * self.times.failed
         if not events.any():
             return [
                 "There are no events. The data give only a lower bound on survival, and every "
-                f"estimate ({', '.join(fit.draws)}) rests on the prior."
+                f"estimate ({', '.join(draws)}) rests on the prior."
             ]
-        notes = review.one_sided(self.times, self.designs) + review.few_groups(self.groups)
+        notes = review.one_sided(self.times, self.designs) + review.few_groups(self.factors)
         if not self.is_spline:
             notes += review.shapeless(self.times, self.designs, self.uncured)
-        if "cure_x" in self.designs and (left := self._uncured_at_end(fit)) > _STILL_AT_RISK:
+        if "cure_x" in self.designs and (left := self._uncured_at_end(draws)) > _STILL_AT_RISK:
             notes.append(
                 f"The follow-up cannot identify the cure fraction: {left:.0%} of the uncured are "
                 "expected to outlast it, so cure_beta rests on the prior and the family."
             )
         return notes
 
-    def _uncured_at_end(self, fit: Fit) -> float:
+    def _uncured_at_end(self, draws: Draws) -> float:
         """The posterior mean survival of the uncured at the end of follow-up."""
         end = self.times.typical[self.weights > 0].max()
         some = np.flatnonzero(self.weights)
@@ -256,5 +247,6 @@ class SurvivalRecipe(Recipe):
         def survival(p: Mapping[str, Any], rows: Mapping[str, Any]) -> list[Any]:
             return [pt.exp(self.uncured.log_sf(pt.constant(end), *self._predictors(p, rows)[:-1]))]
 
-        values = at_draws(survival, fit.thinned(400).draws, rows)[0].mean(axis=0)
+        few = {name: values[:: 1 + len(values) // 400] for name, values in draws.items()}
+        values = at_draws(survival, few, rows)[0].mean(axis=0)
         return float(np.average(values, weights=self.weights[some]))

@@ -1,14 +1,14 @@
 """Say which estimates of a survival regression the data cannot fix."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-import pandas as pd
 
 from .censoring import Lifetimes
 from .families import Family
 from .parameters import spare_times
 from .workflow.design import Design
+from .workflow.factors import Factor
 from .workflow.orders import regress
 
 _ONE_SIDED = (
@@ -51,7 +51,7 @@ def shapeless(times: Lifetimes, designs: Mapping[str, Design], family: Family) -
     ]
 
 
-def few_groups(groups: pd.Categorical | None) -> list[str]:
+def few_groups(factors: Sequence[Factor]) -> list[str]:
     """A frailty whose SD has next to nothing to go on."""
-    few = groups is not None and len(groups.categories) < 3
+    few = any(len(factor) < 3 for factor in factors)
     return ["With so few groups, frailty_sd rests on the prior."] * few

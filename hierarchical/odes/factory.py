@@ -5,6 +5,7 @@ from typing import Any
 
 import pymc as pm
 
+from ltsurv.workflow.building import new_model
 from ltsurv.workflow.priors import Prior
 
 from .recipe import ODERecipe
@@ -108,4 +109,4 @@ def ode(
     ['rate', 'capacity']
     """
     options = dict(locals())
-    return ODERecipe.new_model(options.pop("data"), options)
+    return new_model(ODERecipe, options.pop("data"), options)

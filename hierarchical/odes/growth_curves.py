@@ -9,6 +9,7 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from ltsurv.workflow import defaults
+from ltsurv.workflow.building import new_model
 from ltsurv.workflow.errors import DataError, check_choice
 from ltsurv.workflow.priors import Prior
 from ltsurv.workflow.statement import Statement
@@ -110,12 +111,10 @@ class GrowthRecipe(ODERecipe):
     def title(self) -> str:
         return f"{self.options['curve'].capitalize()} growth"
 
-    def declare_system(
-        self, statement: Statement, noise: list[TensorVariable]
-    ) -> dict[str, TensorVariable]:
-        p = super().declare_system(statement, noise)
+    def declare_system(self, statement: Statement) -> dict[str, TensorVariable]:
+        p = super().declare_system(statement)
         time = self._doubling_time(p)
-        pm.Deterministic("doubling_time", time, dims=self.group_dim if time.ndim else None)
+        pm.Deterministic("doubling_time", time, dims="group" if time.ndim else None)
         typical = self._doubling_time({u.name: statement.model[u.top] for u in self.spec.unknowns})
         if time.ndim and not typical.ndim:
             pm.Deterministic("doubling_time_median", typical)
@@ -191,4 +190,4 @@ def growth(
     ['sigma', 'growth_rate', 'carrying_capacity', 'initial_size', 'doubling_time']
     """
     options = dict(locals())
-    return GrowthRecipe.new_model(options.pop("data"), options)
+    return new_model(GrowthRecipe, options.pop("data"), options)

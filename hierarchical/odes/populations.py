@@ -10,11 +10,11 @@ from pytensor.tensor import TensorVariable
 
 from ltsurv.workflow import defaults
 from ltsurv.workflow.coefficients import coefficients
-from ltsurv.workflow.pooling import IDENTITY, Link, Sketch, normal_effects, separate_effects
+from ltsurv.workflow.factors import Factor
+from ltsurv.workflow.pooling import Effect, Pooled, group_effects
 from ltsurv.workflow.priors import Prior, shared
 from ltsurv.workflow.statement import Statement, logged
 
-from ..grouping import beyond
 from .covariates import GroupDesign
 from .medians import standardised_median
 from .start import LeastSquares
@@ -53,68 +53,33 @@ def declare_unknowns(
     unknowns: Sequence[Unknown],
     designs: Mapping[str, GroupDesign],
     start: LeastSquares,
-    sketch: Sketch,
+    factors: Sequence[Factor],
 ) -> dict[str, TensorVariable]:
-    """Declare the unknowns, and return their values: a scalar if shared, and else one a group.
-
-    ``sketch`` is each group's likelihood in all the unknowns, on their unbounded scale.
-    """
-    priors = {
-        each: _default(each, designs.get(each.name), start.values[:, position])
-        for position, each in enumerate(unknowns)
-    }
-    partial = [each for each in unknowns if each.pooling == "partial"]
-    # With no population to estimate, the sketch can standardise Normal effects that share nothing.
-    sketched = partial or [
-        each
-        for each in unknowns
-        if each.pooling == "none"
-        and (linked := each.on_link(statement.override(each.top) or priors[each]))
-        and linked.name == "Normal"
-    ]
-    p, explained, means, sds = statement.model.named_vars, {}, [], []
-    for position, (each, prior) in enumerate(priors.items()):
+    """Declare the unknowns, and return their values: a scalar if shared, and else one a group."""
+    p, explained, effects = statement.model.named_vars, {}, []
+    for position, each in enumerate(unknowns):
         design = designs.get(each.name)
         found = start.values[:, position], start.spreads[position], start.errors[position]
-        guess = _Guess.of(*found, design)
+        guess, prior = _Guess.of(*found, design), _default(each, design, found[0])
         if design is not None:
-            rough: dict[str, Any] = {
-                "information": guess.step**-2,
-                "unit": each.unit,
-                "slopes": guess.slopes,
-            }
-            explained[each] = shared(design.by_group) @ coefficients(
-                statement, each.beta, design, **rough
-            )
-            sketch = beyond(sketch, position, explained[each])
-        if each.pooling == "partial":
-            sds.append(_population(statement, each, prior, guess, design))
-            means.append(_linked(each, p, each.top))
-        elif each in sketched:
-            tensors = statement.tensors(each.name, statement.choose(each.name, prior, each.support))
-            means.append(tensors["mu"])
-            sds.append(tensors["sigma"])
-        elif each.pooling == "none":
-            values = each.natural(guess.values, np)
-            separate_effects(statement, each.name, prior, values, each.support)
-        else:
+            rough: dict[str, Any] = {"information": guess.step**-2, "slopes": guess.slopes}
+            beta = coefficients(statement, each.beta, design, unit=each.unit, **rough)
+            explained[each] = shared(design.by_group) @ beta
+        if each.pooling == "complete":
             _level(statement, each, prior, guess)
-
-    if sketched:
-        for position, each in reversed(list(enumerate(unknowns))):
-            if each not in sketched:
-                sketch = sketch.given(position, _linked(each, p, each.name))
-        names = [each.exchangeable for each in sketched]
-        links = [IDENTITY if u.in_logs else Link(u.linked, u.natural) for u in sketched]
-        root = {(i, i): sd for i, sd in enumerate(sds)}
-        normal_effects(statement, names, means, root, sketch, pooled=bool(partial), links=links)
+            continue
+        population: Pooled | Prior = prior
+        if each.pooling == "partial":
+            sd = _population(statement, each, prior, guess, design)
+            population = Pooled(_linked(each, p, each.top), sd)
+        effects.append(Effect(each.adjusted, population, each.link, guess.values, each.in_logs))
+    if effects:
+        group_effects(statement, factors[0], effects)
     values = {each.name: p[each.exchangeable] for each in unknowns}
     for each, amount in explained.items():
         values[each.name] = each.shifted(values[each.name], amount)
         if each.pooling == "partial":
-            if each.in_logs:
-                statement.exponential(each.adjusted)
-            pm.Deterministic(each.name, values[each.name], dims=statement.recipe.group_dim)
+            pm.Deterministic(each.name, values[each.name], dims=factors[0].dim)
     return values
 
 
@@ -155,7 +120,7 @@ def _population(
     name, count, level = unknown.top, len(guess.values), guess.values.mean()
     spare = count - len(guess.slopes)
     # One or two groups say next to nothing about the spread.
-    spread = guess.spread if spare > 2 else unknown.unit
+    spread = max(guess.spread, unknown.unit / 10) if spare > 2 else unknown.unit
     sd = statement.parameter(
         unknown.sd, defaults.spread(unknown.unit, spare), spread, support="positive"
     )

@@ -13,13 +13,12 @@ from ltsurv.workflow import defaults
 from ltsurv.workflow.batched import Batched
 from ltsurv.workflow.density import distinct_rows
 from ltsurv.workflow.errors import DataError, DataWarning, listing, warn
-from ltsurv.workflow.fits import Fit
 from ltsurv.workflow.pooling import POOLINGS
 from ltsurv.workflow.priors import Prior
 from ltsurv.workflow.statement import Statement
 from ltsurv.workflow.tables import Table
 
-from ..outcomes import Outcome, OutcomeRecipe, Tensors
+from ..outcomes import Arrays, Outcome, OutcomeRecipe, Tensors
 from .covariates import GroupDesign, completed, refuse_changes
 from .populations import declare_unknowns, resting_on_priors
 from .solution import Solution
@@ -54,10 +53,10 @@ class ODERecipe(OutcomeRecipe):
     def __init__(self, data: Any, options: Mapping[str, Any]) -> None:
         super().__init__(data, options)
         spec = self.spec = self.specify()
-        self.group_column, self.time_column = spec.group, spec.time
+        self.time_column = spec.time
         self.designs: dict[str, GroupDesign] = {}
-        if spec.group is not None:
-            self.groups = self.table.groups(spec.group)
+        self.groups = None if spec.group is None else self.add_factor(spec.group).labels
+        if self.groups is not None:
             for each in spec.unknowns:
                 if each.formula:
                     self.designs[each.name] = GroupDesign(each.formula, self.table, self.groups)
@@ -204,23 +203,17 @@ class ODERecipe(OutcomeRecipe):
         return defaults.spread(values.std() if np.ptp(values) else abs(values[0]))
 
     def declare(self, statement: Statement) -> None:
-        if self.groups is not None:
-            statement.model.add_coord(self.group_dim, self.groups.categories)
-        noise = {
-            name: statement.parameter(name, self.noise_prior(values), start, support="positive")
-            for name, values, start in zip(
-                self.noise_names, self.by_state.values(), self.start.noise, strict=True
-            )
-        }
-        self.declare_system(statement, list(noise.values()))
+        noise = zip(self.noise_names, self.by_state.values(), self.start.noise, strict=True)
+        for name, values, start in noise:
+            statement.parameter(name, self.noise_prior(values), start, support="positive")
+        self.declare_system(statement)
         self.observe(statement, statement.model.named_vars)
 
-    def declare_system(
-        self, statement: Statement, noise: list[TensorVariable]
-    ) -> dict[str, TensorVariable]:
+    def declare_system(self, statement: Statement) -> dict[str, TensorVariable]:
         """Declare the parameters and the unknown initial values, and return the groups' values."""
-        sketch = self.start.sketch(np.tile(statement.weights, len(self._values)), noise)
-        return declare_unknowns(statement, self.spec.unknowns, self.designs, self.start, sketch)
+        return declare_unknowns(
+            statement, self.spec.unknowns, self.designs, self.start, self.factors
+        )
 
     def outcomes(self, p: Tensors, rows: Tensors) -> list[Outcome]:
         sigmas = [p[name] for name in self.noise_names]
@@ -267,9 +260,9 @@ class ODERecipe(OutcomeRecipe):
         at = ", and medians and shared values hold where the covariates are zero"
         return f"Coefficients add to {' and '.join(scales)}{at}" if scales else ""
 
-    def review(self, fit: Fit) -> list[str]:
+    def review(self, draws: Arrays) -> list[str]:
         notes = []
-        if vague := resting_on_priors(self.spec.unknowns, self.designs, fit.draws):
+        if vague := resting_on_priors(self.spec.unknowns, self.designs, draws):
             notes.append(
                 f"The data say little about {listing(vague)}: the posterior is about as wide as "
                 "the prior. Check that prior, or measure where the curve depends on it."

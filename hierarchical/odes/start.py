@@ -1,4 +1,4 @@
-"""Starting values for an ODE model, and a sketch of its likelihood, by penalised least squares.
+"""Starting values for an ODE model, by penalised least squares.
 
 One curve is first fitted to all the groups, and one to each group alone, by searches across the
 priors. From each such start, Gauss-Newton steps let the groups part, while EM updates the noise and
@@ -10,12 +10,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from pytensor.tensor import TensorVariable
 
 from ltsurv.workflow.errors import SamplingError
 from ltsurv.workflow.parallel import slices
-from ltsurv.workflow.pooling import Sketch
-from ltsurv.workflow.priors import shared
 from ltsurv.workflow.search import Height, Search, Span, apart
 
 from .alone import climb_groups, peaks_of_groups
@@ -102,7 +99,6 @@ class LeastSquares:
         self._span = Span(low, self._centre, high)
         with np.errstate(all="ignore"):
             best, self.rival = self._best(curves)
-            self._jacobian, self._target = self._linearise(curves, best.z)
         self.values = self._centre + self._scale * best.z
         self.spreads, self.errors = self._scale * best.spread, self._scale * best.errors
         self.noise = np.sqrt(best.variance)
@@ -253,10 +249,10 @@ class LeastSquares:
         residuals = np.nan_to_num(self._observed - fitted[0], posinf=0, neginf=0)
         return jacobian, residuals + (jacobian * z[self._group].T).sum(axis=0)
 
-    def _moments(self, jacobian: np.ndarray, target: np.ndarray, weights: Any = 1) -> list[Any]:
+    def _moments(self, jacobian: np.ndarray, target: np.ndarray) -> list[Any]:
         """``J'J`` and ``J'y``, with channel and group as the last axes."""
-        outer = [[self._sum(weights * a * b) for b in jacobian] for a in jacobian]
-        return [np.array(outer), np.array([self._sum(weights * a * target) for a in jacobian])]
+        outer = [[self._sum(a * b) for b in jacobian] for a in jacobian]
+        return [np.array(outer), np.array([self._sum(a * target) for a in jacobian])]
 
     def _part(self, curves: Curves, start: np.ndarray) -> _Parted:
         """Fit ``z[group] ~ Normal(mean, spread)``, where a shared unknown has no spread."""
@@ -307,18 +303,3 @@ class LeastSquares:
         misfit += np.linalg.slogdet(total)[1]
         errors = np.sqrt(np.abs(np.diag(np.linalg.inv(total))))
         return _Parted(z, mean, spread, errors, variance, np.nan_to_num(-misfit / 2, nan=-np.inf))
-
-    def sketch(self, weights: np.ndarray, noise: Sequence[TensorVariable]) -> Sketch:
-        """Each group's likelihood of the weighted measurements, given each channel's error SD."""
-        jacobian = self._jacobian / self._scale[:, None]
-        outer, inner = self._moments(jacobian, self._target + self._centre @ jacobian, weights)
-        precisions = [1 / sd**2 for sd in noise]
-
-        def combined(by_channel: np.ndarray) -> TensorVariable:
-            first, *rest = (shared(v) * w for v, w in zip(by_channel, precisions, strict=True))
-            return sum(rest, first)
-
-        span = range(len(inner))
-        lower = {(i, j): combined(outer[i, j]) for i in span for j in range(i + 1)}
-        precision = [[lower[max(i, j), min(i, j)] for j in span] for i in span]
-        return Sketch(precision, [combined(entry) for entry in inner])

@@ -5,8 +5,8 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pytensor.tensor as pt
 
+from ltsurv.workflow.factors import Link
 from ltsurv.workflow.priors import Prior, Support
 from ltsurv.workflow.statement import logged
 
@@ -20,7 +20,7 @@ class Unknown:
         The variable that carries the prior: the population's median under partial pooling.
     guide : Prior
         The proper prior from which the search for starting values sets out.
-    link : {"", "log", "logit"}
+    link : Link
         The scale of that search, and the one on which a population is Normal.
     formula : str or None
         Covariates, whose coefficients ``beta`` add to the unknown on that scale.
@@ -49,24 +49,13 @@ class Unknown:
             raise ValueError(f'The prior of "{self.top}" must have single numbers as parameters.')
         self.support: Support = "positive" if prior.bounds[0] >= 0 else "real"
         self.guide.check_support(self.top, self.support)
-        self.link = "log" if self.support == "positive" else ""
+        self.link = Link.LOG if self.support == "positive" else Link.IDENTITY
         if self.guide.name == "Beta":
-            self.link = "logit"
+            self.link = Link.LOGIT
+        self.linked, self.natural = self.link.linked, self.link.natural
         self.sd = f"{name}_{self.link}_sd" if self.link else f"{name}_sd"
         self.in_logs = bool(formula) and self.link == "log"
         self.exchangeable = logged(self.adjusted) if self.in_logs else self.adjusted
-
-    def linked(self, value: Any, xp: Any = pt) -> Any:
-        """A value on the unbounded scale. ``xp`` is PyTensor or NumPy."""
-        if self.link == "logit":
-            return xp.log(value) - xp.log1p(-value)
-        return xp.log(value) if self.link else value
-
-    def natural(self, linked: Any, xp: Any = pt) -> Any:
-        """The inverse of `linked`."""
-        if self.link == "logit":
-            return 1 / (1 + xp.exp(-linked))
-        return xp.exp(linked) if self.link else linked
 
     def shifted(self, value: Any, amount: Any) -> Any:
         """The unknown, from its `exchangeable` form and its covariates' part."""

@@ -2,7 +2,6 @@
 
 from .estimators import kaplan_meier
 from .predictive import predictive_check, residuals
-from .predictive import replicate as replicate
 from .scores import brier_score, calibration, concordance
 
 __all__ = [

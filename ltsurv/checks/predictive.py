@@ -11,10 +11,12 @@ from ..censoring import Lifetimes
 from ..predictions import simulate
 from ..predictions.cohort import Cohort, numbers, survival_recipe
 from ..predictions.frailties import Frailty
-from ..predictions.tiles import posterior_mean
+from ..predictions.tiles import Quantity, posterior_mean
+from ..recipe import SurvivalRecipe
 from ..workflow import Fit
+from ..workflow.predictive import replicate
 from ..workflow.parallel import in_threads, slices
-from ..workflow.sampling import Seed
+from ..workflow.seeds import Seed
 from .estimators import censoring, estimate
 
 _MOST_REPLICATED = 10_000
@@ -33,7 +35,7 @@ def all_cause_recipe(fit: Fit, life_table: Any) -> Any:
 
 def unfitted(fit: Fit, choice: Frailty = None, default: Frailty = "average") -> Frailty:
     """The ``frailty=`` of a check. A group's own effect was fitted to the outcomes being judged."""
-    return choice or (None if fit.recipe.groups is None else default)
+    return choice or (default if fit.recipe.factors else None)
 
 
 def residuals(fit: Fit, *, life_table: Any = None, draws: int | None = None) -> pd.DataFrame:
@@ -67,9 +69,7 @@ def residuals(fit: Fit, *, life_table: Any = None, draws: int | None = None) -> 
     times = np.stack(bounds, axis=1)[:, :, None]
     options = {"frailty": unfitted(fit), "life_table": life_table, "draws": draws}
     people = Cohort(fit, None, sample.entry, merge=False, **options)
-    spent = posterior_mean(
-        people, lambda mixture, rows: 0 - mixture.log_sf(times[rows]), len(bounds)
-    )
+    spent = posterior_mean(people, Quantity(lambda m, rows: 0 - m.log_sf(times[rows]), len(bounds)))
     upper = np.where(sample.failed, spent[:, -1], np.inf)
     columns = {"lower": spent[:, 0], "upper": upper, "weight": recipe.weights}
     return pd.DataFrame(columns, recipe.table.index)
@@ -134,12 +134,13 @@ def _replicated(
     return lower, upper
 
 
-def replicate(fit: Fit, rng: np.random.Generator) -> xr.Dataset:
+@replicate.register
+def _(recipe: SurvivalRecipe, fit: Fit, rng: np.random.Generator) -> xr.Dataset:
     """New ``lower`` and ``upper`` bounds for each draw and row, censored as the data were.
 
     A relative-survival fit knows each row's background hazard at one time only, and holds it there.
     """
-    index = fit.recipe.table.index
+    index = recipe.table.index
     lower, upper = _replicated(fit, np.arange(len(index)), None, rng)
     return xr.Dataset({"lower": fit.label(lower, index), "upper": fit.label(upper, index)})
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from ..censoring import Lifetimes, read_times
 from ..predictions.cohort import Cohort, number, numbers
 from ..predictions.frailties import Frailty
-from ..predictions.tiles import posterior_mean
+from ..predictions.tiles import Quantity, posterior_mean
 from ..workflow import Fit
 from ..workflow.errors import DataError, listing
 from ..workflow.tables import Table
@@ -102,10 +102,8 @@ def concordance(
     frailty = unfitted(fit, frailty)
     people = Cohort(fit, frame, frailty=frailty, life_table=life_table, draws=draws, random_seed=0)
     at = np.full((1, 1, 1), people.typical_time if horizon is None else number("horizon", horizon))
-    risk = posterior_mean(
-        people, lambda m, *_: np.log(np.clip(-m.log_sf(at), 1e-300, 1e300)), smooth=True
-    )
-    return harrell(sample, risk[:, 0])
+    risk = Quantity(lambda m, *_: np.log(np.clip(-m.log_sf(at), 1e-300, 1e300)), smooth="itself")
+    return harrell(sample, posterior_mean(people, risk)[people.kind, 0])
 
 
 def _risks(
@@ -115,9 +113,8 @@ def _risks(
     people = Cohort(
         fit, frame, sample.entry, frailty=unfitted(fit, frailty), random_seed=0, **options
     )
-    return posterior_mean(
-        people, lambda m, *_: -np.expm1(m.log_sf(at.reshape(1, -1, 1))), at.size, smooth=True
-    )
+    risk = Quantity(lambda m, *_: -np.expm1(m.log_sf(at[None, :, None])), at.size, smooth="itself")
+    return posterior_mean(people, risk)[people.kind]
 
 
 def _followed(sample: Lifetimes, horizon: float) -> np.ndarray:

@@ -11,7 +11,7 @@ from ..predictions.cohort import survival_recipe
 from ..predictions.frailties import Frailty
 from ..workflow import Fit
 from ..workflow.plotting import GUIDE, INK, band, canvas, colour, plain_log_ticks
-from ..workflow.sampling import Seed
+from ..workflow.seeds import Seed
 from .groups import drops, estimator_name, first_entry, group_curve, split, time_label
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from ..recipe import SurvivalRecipe
 from ..workflow import Fit, limits
 from ..workflow.density import distinct_rows
 from ..workflow.errors import DataWarning, warn
-from ..workflow.sampling import Seed
+from ..workflow.seeds import Seed
 from ..workflow.tables import Table
 from .averages import NODES, Averaged
 from .frailties import Effects, Frailty, is_averaged, read_effects

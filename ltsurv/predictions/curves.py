@@ -7,12 +7,13 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from ..workflow import Fit
-from ..workflow.sampling import Seed
+from ..workflow.seeds import Seed
 from .cohort import Cohort, Given, numbers
 from .frailties import Frailty
 from .mixture import Mixture
-from .tiles import Quantity, compute, probability
+from .tiles import Quantity, predict
 
+_COSTLY = 20_000  # evaluations for each draw, above which a population's curve is interpolated
 _CURVES = {
     "survival": lambda mixture, t: np.exp(np.minimum(mixture.log_sf(t), 0)),
     "cumulative_hazard": lambda mixture, t: np.maximum(0 - mixture.log_sf(t), 0),
@@ -23,18 +24,20 @@ _CURVES = {
 def curve(name: str, people: Cohort, times: ArrayLike) -> xr.DataArray:
     """A population's survival, hazard or cumulative hazard."""
     at = numbers("times", times)
-    costly = people.costly and not people.standardize
 
-    def quantity(name: str) -> Quantity:
-        return lambda mixture, *_: _CURVES[name](mixture, at.reshape(1, -1, 1))
+    def quantity(name: str, **options: Any) -> Quantity:
+        return Quantity(lambda m, *_: _CURVES[name](m, at.reshape(1, -1, 1)), at.size, **options)
 
-    if name != "survival":
-        values = compute(people, quantity(name), at.size, costly=costly)
-    elif costly:
-        values = compute(people, quantity("cumulative_hazard"), at.size, costly=True)
+    work = len(people.weights) * at.size * people.nodes
+    if name == "survival" and people.standardize and people.same_course and work >= _COSTLY:
+        values = predict(people, quantity(name, smooth="itself", additive=True)).clip(0, 1)
+    elif not people.costly or people.standardize:
+        values = predict(people, quantity(name))
+    elif name == "survival":
+        values = predict(people, quantity("cumulative_hazard", smooth="log"))
         np.exp(np.negative(values, out=values), out=values)
     else:
-        values = probability(people, quantity(name), at.size)
+        values = predict(people, quantity(name, smooth="log"))
     return people.label(name, values, time=at)
 
 
@@ -177,7 +180,7 @@ def cure_fraction(
     people = Cohort(fit, new, given, standardize, frailty, life_table, draws, random_seed)
     if not people.recipe.options.get("cure"):
         raise ValueError('This model has no cure fraction. Fit one with cure="1", or a formula.')
-    return people.label("cure_fraction", compute(people, lambda mixture, *_: mixture.cured()))
+    return people.label("cure_fraction", predict(people, Quantity(lambda m, *_: m.cured())))
 
 
 def _or_follow_up(times: ArrayLike | None, people: Cohort) -> ArrayLike:

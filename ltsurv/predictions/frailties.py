@@ -42,5 +42,5 @@ def read_effects(
         return Effects(rng.standard_normal((codes.max() + 1, fit.size)).T * sd[:, None], codes)
     if choice == "known":
         table.codes(column, fit.posterior["group"].values.tolist())
-    effects, codes = effects_for(fit, table, column, rng)
+    effects, codes = effects_for(fit, fit.recipe.factors[0], table, rng)
     return Effects(effects["frailty"], codes)

@@ -8,13 +8,13 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from ..workflow import Fit
-from ..workflow.sampling import Seed
+from ..workflow.seeds import Seed
 from .areas import NODES, areas
 from .cohort import Cohort, Given, number, numbers
 from .frailties import Frailty
 from .mixture import Mixture
 from .roots import time_at
-from .tiles import compute, expectation
+from .tiles import Quantity, predict
 
 
 def quantile(
@@ -46,18 +46,15 @@ def quantile(
         raise ValueError(f"q= must be between 0 and 1, such as 0.5 for the median, not {q!r}.")
     people = Cohort(fit, new, given, standardize, frailty, life_table, draws, random_seed)
     level = np.log1p(-shares).reshape(1, -1, 1)
-    values = compute(
-        people,
-        lambda m, *_: time_at(m, level, people.typical_time),
-        shares.size,
-        costly=people.costly,
-    )
+    time = Quantity(lambda m, *_: time_at(m, level, people.typical_time), shares.size)
+    values = predict(people, time._replace(smooth="log" if people.costly else None))
     return people.label("quantile", values, q=shares)
 
 
 def _areas(people: Cohort, horizons: np.ndarray, discount: float) -> np.ndarray:
     ends, first = np.atleast_1d(horizons), people.typical_time
-    return expectation(people, lambda m, *_: areas(m, ends, discount, first), ends.size, NODES)
+    area = Quantity(lambda m, *_: areas(m, ends, discount, first), ends.size, NODES, "log", True)
+    return predict(people, area)
 
 
 def mean(
@@ -169,7 +166,7 @@ def simulate(
     costly, start = people.costly and len(chance) == 1 and not standardize, np.zeros(1)
     if costly and given is not None:
         # Counted from time zero, a lifetime is a far simpler function of the hazard spent.
-        before = -compute(people, lambda mixture, *_: mixture.log_alive)[:, :, 0].T
+        before = -predict(people, Quantity(lambda mixture, *_: mixture.log_alive))[:, :, 0].T
         chance, start = [np.log(np.exp(chance[0]) + before)], people.forget_start()
-    values = compute(people, lifetime, costly=costly, extra=chance)
+    values = predict(people, Quantity(lifetime, smooth="log" if costly else None, extra=chance))
     return people.label("time", np.maximum(values, start[:, None], out=values))

@@ -7,8 +7,11 @@ Then the estimate comes from the mode under the default priors.
 
 import numpy as np
 
+from .building import build
 from .density import Density, Draws
+from .origin import Origin
 from .priors import Prior
+from .recipe import Recipe
 from .statement import Statement, logged
 from .target import Target
 
@@ -17,10 +20,11 @@ _PINNED = 0.5  # the share of the prior's variance that the posterior keeps
 _DRAWS = 250
 
 
-def notes(statement: Statement, draws: Draws) -> list[str]:
+def notes(origin: Origin, draws: Draws) -> list[str]:
     """A warning for each prior that is in sharp conflict with the data."""
     from scipy.special import ndtr, ndtri
 
+    statement = origin.declared
     own = {k: prior for k, prior in statement.priors.items() if prior.proper and not prior.default}
     step = max(1, len(next(iter(draws.values()))) // (2 * _DRAWS))
     draws = {name: values[::step] for name, values in draws.items()}
@@ -36,7 +40,7 @@ def notes(statement: Statement, draws: Draws) -> list[str]:
             scores.var(axis=0).max() > _PINNED or _at_edge(statement, name, values)
         ):
             pinned.append(name)
-    if pinned and (free := _under_defaults(statement)):
+    if pinned and (free := _under_defaults(origin.recipe)):
         for name in pinned:
             if (values := _subject(statement, free, name)) is not None:
                 grid, weights = _smoothed(values, log=statement.supports[name] == "positive")
@@ -78,13 +82,13 @@ def _at_edge(statement: Statement, name: str, values: np.ndarray) -> bool:
     return any((abs(values.mean(axis=0) - b) < 2 * values.std(axis=0)).any() for b in imposed)
 
 
-def _under_defaults(statement: Statement) -> Draws:
+def _under_defaults(recipe: Recipe) -> Draws:
     """Draws from the Normal approximation to the posterior without the user's ``priors=``."""
-    given = statement.recipe.options.get("priors") or {}
+    given = recipe.options.get("priors") or {}
     kept = {name: prior for name, prior in given.items() if prior.default}
     if len(kept) == len(given):
         return {}
-    target = Target(Density(statement.recipe.under(kept).model()))
+    target = Target(Density(build(recipe.under(kept))))
     if target.mode is None:
         return {}
     rng = np.random.default_rng(0)

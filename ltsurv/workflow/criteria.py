@@ -14,9 +14,9 @@ from .fits import Fit
 from .marginal import Marginal
 from .mode import maximise
 from .parallel import slices
-from .refits import can_refit, held_out_scores
+from .refits import refit
 from .target import Target
-from .units import Units, can_integrate
+from .units import Units, integrable
 
 _MOST_VARIANCE = 0.4  # of a unit's log-likelihood, for WAIC (Vehtari, Gelman and Gabry, 2017)
 _MOST_REPAIRED = 10_000_000  # draws times rows at once
@@ -71,9 +71,8 @@ def _given_rest_of_group(fit: Fit, rows: np.ndarray) -> tuple[np.ndarray, np.nda
     A row's density given the rest of its group is the ratio of two marginal likelihoods. It varies
     only with the parameters that all groups share, so smoothing succeeds without a refit.
     """
-    assert fit.recipe.groups is not None
-    group = fit.recipe.groups.codes[rows].astype(np.int64)
-    marginal = Marginal(fit.density, fit.likelihood, fit.draws)
+    factor = integrable(fit)[0]
+    group, marginal = factor.codes[rows], Marginal(fit.density, fit.likelihood, fit.draws, factor)
     groups, position = np.unique(group, return_inverse=True)
     values = marginal(groups)[:, position]
     # Each turn removes at most one row from each group.
@@ -87,19 +86,23 @@ def loo(fit: Fit, units: Units, most_refits: int, seed: int, executor: Any) -> S
     """Pareto-smoothed leave-one-out, repaired where the smoothing fails."""
     within, held_out, k = _statistics(fit, units, psis.within_and_held_out)
     observed, good_k = np.flatnonzero(units.counts), psis.good_k(fit.size)
-    if units.codes is None and can_integrate(fit):
+    if units.codes is None and integrable(fit):
         flagged = np.flatnonzero((k > good_k) & (units.counts[observed] == 1))
         for part in slices(len(flagged), _MOST_REPAIRED / fit.size) if flagged.size else []:
             some = flagged[part]
             held_out[some], k[some] = _given_rest_of_group(fit, observed[some])
-    worst = np.argsort(-k)[: min((k > good_k).sum(), most_refits * can_refit(fit))]
+    worst = np.argsort(-k)[: min((k > good_k).sum(), most_refits * fit.density.origin.intact)]
     if worst.size:
         removals = [(observed[[i]], np.ones(1, dtype=np.int64)) for i in worst]
-        held_out[worst] = np.concatenate(held_out_scores(fit, units, removals, seed, executor))
+        held_out[worst] = np.concatenate(refit(fit, units, removals, seed, executor))
         k[worst] = 0
     caution = ""
     if (left := k > good_k).any():
-        remedy = 'Raise max_refits=, or use "kfold".' if can_refit(fit) else "Refit without each."
+        remedy = (
+            'Raise max_refits=, or use "kfold".'
+            if fit.density.origin.intact
+            else "Refit without each."
+        )
         caution = (
             f"Pareto k is above {good_k:.2g} for {_named(units, left)} after {worst.size} refits, "
             f"so LOO may be too favourable. {remedy}"
@@ -136,7 +139,7 @@ def kfold(fit: Fit, units: Units, folds: np.ndarray, seed: int, executor: Any) -
     unit = np.repeat(np.arange(len(units.counts)), units.counts)
     members = [np.flatnonzero(folds == fold) for fold in range(folds.max() + 1)]
     removals = [np.unique(unit[member], return_counts=True) for member in members]
-    scores = held_out_scores(fit, units, removals, seed, executor)
+    scores = refit(fit, units, removals, seed, executor)
     held_out = np.empty(len(unit))
     for member, (_, times), score in zip(members, removals, scores, strict=True):
         held_out[member] = np.repeat(score, times)
@@ -161,11 +164,11 @@ def dic(fit: Fit, units: Units) -> Scores:
 
 def _pooled(fit: Fit) -> bool:
     """Whether the prior of some parameters is itself estimated."""
-    statement, free = fit.density.statement, set(fit.density.free)
-    if statement and any(population.pooled for population in statement.populations):
+    statement, free = fit.density.declared, set(fit.density.free)
+    if any(population.pooled for population in statement.populations):
         return True
     # A factory's prior may involve other parameters only to hold at the mean covariates.
-    written = (rv for rv in free if statement is None or rv.name not in statement.start)
+    written = (rv for rv in free if rv.name not in statement.start)
     return any(free.intersection(ancestors(rv.owner.inputs)) for rv in written)
 
 
@@ -183,7 +186,7 @@ def penalised_maximum(fit: Fit, units: Units, criterion: str) -> Scores:
         total = fit.likelihood.total(target.draws(points.reshape(-1, target.size), None))
         return np.where(np.isfinite(total), total, -np.inf).reshape(points.shape[:-1])
 
-    height = with_additions if density.extended else target
+    height = with_additions if density.origin.extended else target
     points = target.points(fit.draws)
     root = np.diag(points.std(axis=0) + 1e-12)
     found = maximise(height, np.median(points, axis=0)[None], root, tolerance=1e-4, steps=200)

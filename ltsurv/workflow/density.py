@@ -1,6 +1,6 @@
 """A model's densities as functions of arrays of draws."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -14,11 +14,10 @@ from pytensor.graph.traversal import ancestors
 
 from . import graphs, seeds
 from .batched import Batched, Bound, RowWise
+from .expressing import Draws
+from .origin import Origin
 from .program import narrowed
-from .statement import Statement, logged
-
-Draws = Mapping[str, np.ndarray]
-"""Arrays by variable name, with the chains laid end to end along the first axis."""
+from .statement import logged
 
 
 class Density:
@@ -35,9 +34,8 @@ class Density:
                 "as lt.regression(data, ...)."
             )
         self.model = model
-        self.statement = Statement.of(model)
-        self.terms = self.statement.terms if self.statement else []
-        self.extended = bool(self.statement and self.statement.extended)
+        self.origin = Origin.of(model)
+        self.declared, self.terms = self.origin.declared, self.origin.declared.terms
         self.free = list(model.free_RVs)
         self.named = [*self.free, *model.deterministics]
         self.factors = [*model.observed_RVs, *model.potentials]
@@ -80,9 +78,8 @@ class Density:
         """The data with each term's identical rows merged, and the weights of the rows left."""
         data, weights = list(self.data), []
         for term, positions in zip(self.terms, self._row_inputs, strict=True):
-            assert self.statement is not None
             first, slot = distinct_rows([data[i] for i in positions])
-            weights.append(np.bincount(slot, self.statement.weights[term.rows]))
+            weights.append(np.bincount(slot, self.declared.weights[term.rows]))
             if len(first) < len(slot):
                 for i in positions:
                     data[i] = data[i][first]
@@ -131,14 +128,22 @@ class Density:
             given |= {v.name: array for v, array in zip(derived, arrays, strict=True)}
         return {variable.name: given[variable.name] for variable in self.named}
 
+    def monitored(self, available: Iterable[str]) -> list[str]:
+        """The variables whose convergence is checked: the free ones, and effects as reported."""
+        declared, present = self.declared, set(available)
+        names = [rv.name for rv in self.free if rv.name not in declared.latent]
+        if not (names and declared.exact and self.origin.intact):
+            names += declared.effects()
+        return [name for name in dict.fromkeys(names) if name in present]
+
     def unconstrain(self, draws: Draws) -> list[np.ndarray]:
         """The unconstrained values, from draws of the free variables."""
         return self.evaluate("unconstrain", lambda: self._forward, self.with_latent(draws))
 
     def with_latent(self, draws: Draws) -> Draws:
         """Draws of the group effects, with the free variables in which those are sampled."""
-        statement = self.statement
-        if statement is None or draws.keys() >= set(statement.latent):
+        statement = self.declared
+        if draws.keys() >= set(statement.latent):
             return draws
 
         def latent() -> list[Any]:
@@ -150,9 +155,9 @@ class Density:
 
     def completed(self, draws: Draws) -> Draws:
         """A factory's variables that are missing from some draws, but follow from them."""
-        if self.statement is None:
+        if not self.origin.has_recipe:
             return {}
-        logs = (name for name in self.statement.logs if logged(name) not in draws)
+        logs = (name for name in self.declared.logs if logged(name) not in draws)
         found = {logged(name): np.log(draws[name]) for name in logs if name in draws}
         known = [v for v in self.named if v.name in draws or v.name in found]
         lacking = set(self.free) - set(known)
@@ -168,8 +173,7 @@ class Density:
 
     def determined_by(self, draws: Draws) -> bool:
         """Whether some draws fix every free variable."""
-        latent = self.statement.latent if self.statement else []
-        effects = self.statement.effects if self.statement else []
+        latent, effects = self.declared.latent, self.declared.effects()
         return draws.keys() >= {*effects, *(rv.name for rv in self.free if rv.name not in latent)}
 
     def log_densities(self, variables: Sequence[Any]) -> list[Any]:
@@ -186,7 +190,7 @@ class Density:
 
     def log_prior(self, draws: Draws) -> dict[str, np.ndarray]:
         """The log prior density of each free variable that is not a group's effect."""
-        skipped = set(self.statement.latent if self.statement else ())
+        skipped = set(self.declared.latent)
         top = [rv for rv in self.free if rv.name not in skipped]
         arrays = self.evaluate("prior", lambda: self.log_densities(top), draws)
         return {rv.name: array for rv, array in zip(top, arrays, strict=True)}

@@ -1,23 +1,21 @@
 """A fit as text and as HTML."""
 
 from html import escape
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
-if TYPE_CHECKING:
-    from .fits import Fit
+from .posteriors import Posterior
 
 _LONGEST = 30  # elements of a variable that are shown; summary() has the rest
 
 
-def _facts(fit: "Fit") -> dict[str, str]:
-    statement = fit.density.statement
-    facts = dict(statement.recipe.describe()) if statement else {"Model": "PyMC model"}
-    designs = statement.recipe.designs.values() if statement else ()
+def _facts(fit: Posterior) -> dict[str, str]:
+    origin = fit.density.origin
+    facts = dict(fit.recipe.describe()) if origin.has_recipe else {"Model": "PyMC model"}
+    designs = fit.recipe.designs.values() if origin.has_recipe else ()
     if dropped := [design.describe_dropped() for design in designs if design.dropped]:
         facts["Dropped"] = ". ".join(dropped)
-    if fit.density.extended:
+    if origin.extended:
         facts["Changed"] = "variables or Potentials were added after the factory"
     sizes = fit.posterior.sizes
     details = "".join(
@@ -29,29 +27,27 @@ def _facts(fit: "Fit") -> dict[str, str]:
     return facts
 
 
-def _priors(fit: "Fit") -> list[str]:
-    statement = fit.density.statement
-    if statement is None:
+def _priors(fit: Posterior) -> list[str]:
+    if not fit.density.origin.has_recipe:
         return [rv.str_repr() for rv in fit.density.free if hasattr(rv, "str_repr")]
-    lines = [f"{name} ~ {prior}" for name, prior in statement.priors.items()]
+    lines = [f"{name} ~ {prior}" for name, prior in fit.priors.items()]
     hidden = len(lines) - 2 * _LONGEST
     return lines if hidden <= 0 else [*lines[:_LONGEST], f"({hidden} more)", *lines[-_LONGEST:]]
 
 
-def _estimates(fit: "Fit") -> tuple[pd.DataFrame, str]:
+def _estimates(fit: Posterior) -> tuple[pd.DataFrame, str]:
     """The formatted summary, and a line about what it leaves out."""
-    statement = fit.density.statement
-    names, by_group = fit.shown, statement.recipe.group_dim if statement else None
+    names, by_group = fit.shown, set(fit.density.declared.factors)
     shown = [
         name
         for name in names
-        if fit.draws[name][0].size <= _LONGEST and by_group not in fit.posterior[name].dims
+        if fit.draws[name][0].size <= _LONGEST and by_group.isdisjoint(fit.posterior[name].dims)
     ]
     shown = (
         shown or [name for name in names if fit.draws[name][0].size <= 10 * _LONGEST] or names[:1]
     )
     table = fit.summary(shown)
-    reading = statement.recipe.reading() if statement else ""
+    reading = fit.recipe.reading() if fit.density.origin.has_recipe else ""
     formats = {"ess_bulk": "{:.0f}", "ess_tail": "{:.0f}", "r_hat": "{:.3f}"}
     table = table.apply(lambda column: column.map(formats.get(str(column.name), "{:.4g}").format))
     rest = [name for name in names if name not in shown]
@@ -61,7 +57,7 @@ def _estimates(fit: "Fit") -> tuple[pd.DataFrame, str]:
     return table, " ".join(remarks)
 
 
-def as_text(fit: "Fit") -> str:
+def as_text(fit: Posterior) -> str:
     """The printed form."""
     facts = _facts(fit)
     width = max(map(len, facts)) + 2
@@ -72,7 +68,7 @@ def as_text(fit: "Fit") -> str:
     return "\n".join(lines).rstrip()
 
 
-def as_html(fit: "Fit") -> str:
+def as_html(fit: Posterior) -> str:
     """The notebook form. The classes keep MathJax from reading a label's dollars as maths."""
     table, remark = _estimates(fit)
     facts = "<br>".join(f"<b>{key}:</b> {escape(value)}" for key, value in _facts(fit).items())

@@ -14,9 +14,7 @@ import xarray as xr
 from . import formulas
 from .density import Density
 from .design import Design
-from .fits import Fit
 from .priors import Prior
-from .statement import logged
 
 AT_MEAN = "at the mean covariates"
 
@@ -26,7 +24,7 @@ def restated(record: dict[str, Any]) -> dict[str, Any]:
     return record | {
         "tables": {"data": record["table"]},
         "priors": record["options"].get("priors") or {},
-        "fingerprint": {"likelihood": record["fingerprint"][:3]},
+        "fingerprint": record["fingerprint"][:3],
     }
 
 
@@ -85,23 +83,8 @@ def coefficients(
 
 def renamed(density: Density, posterior: xr.Dataset) -> xr.Dataset:
     """Draws under today's names. A group's effect then left out its covariates' part."""
-    assert density.statement is not None
     posterior = posterior.drop_vars([name for name in posterior if str(name).endswith("_raw")])
     for name in (variable.name for variable in density.model.deterministics):
         if name.startswith("adjusted_") and name not in posterior:
             posterior = posterior.rename({name.removeprefix("adjusted_"): name})
     return posterior
-
-
-def has_priors(fit: Fit, saved: xr.Dataset) -> bool:
-    """Whether the rebuilt model gives each draw the log prior that the file holds for it."""
-    assert fit.density.statement is not None
-    found = fit.density.log_prior(fit.draws)
-    for name in fit.density.statement.logs:
-        if logged(name) in found:
-            found[name] = found.pop(logged(name)) - fit.draws[logged(name)]
-    ours, theirs = (
-        sum(np.reshape(np.asarray(values), (fit.size, -1)).sum(axis=1) for values in each.values())
-        for each in (found, saved)
-    )
-    return np.allclose(ours, theirs, rtol=1e-6, atol=1e-6, equal_nan=True)

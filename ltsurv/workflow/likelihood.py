@@ -56,7 +56,7 @@ class Likelihood(ABC):
     @staticmethod
     def defined(density: Density) -> bool:
         """Whether all of a model's likelihood is known to be accounted for."""
-        observed = density.statement is not None or bool(density.model.observed_RVs)
+        observed = density.origin.has_recipe or bool(density.model.observed_RVs)
         return observed and not Likelihood.unknown_potentials(density)
 
     @staticmethod
@@ -72,7 +72,7 @@ class Likelihood(ABC):
         if not Likelihood.defined(density):
             raise ValueError("This model has no observed variables, so there is nothing to score.")
         added = _outside_terms(density, density.model.observed_RVs)
-        if density.statement is None:
+        if not density.origin.has_recipe:
             return _Observed(density, draws, added)
         stated = _Stated(density)
         return _Extended(stated, _Observed(density, draws, added)) if added else stated
@@ -126,11 +126,10 @@ class _Stated(Likelihood):
     tabular = True
 
     def __init__(self, density: Density) -> None:
-        assert density.statement is not None
         self._density = density
-        self._recipe = density.statement.recipe
+        self._recipe = density.origin.recipe
         self.index = self._recipe.table.index
-        self.weights = density.statement.weights
+        self.weights = density.declared.weights
 
     def _bind(self, draws: Draws, chosen: list[np.ndarray] | None) -> tuple[Any, list[str]]:
         density = self._density

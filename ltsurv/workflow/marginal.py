@@ -11,7 +11,8 @@ import numpy as np
 from .cubature import Rule, ladder, scattered
 from .density import Density, Draws
 from .errors import ReliabilityWarning, listing, warn
-from .groups import effect_names, population_map, shared_by_groups
+from .factors import Factor
+from .groups import population_map
 from .likelihood import Likelihood
 from .mode import Mode, Objective, maximise
 from .parallel import in_threads, slices
@@ -25,17 +26,18 @@ _EACH, _TOTAL, _NOTICEABLE = 1e-3, 0.01, 0.05
 
 
 class Marginal:
-    """The marginal log-likelihood of a model's groups at some draws."""
+    """The marginal log-likelihood of a factor's groups at some draws, given any other factor's."""
 
-    def __init__(self, density: Density, likelihood: Likelihood, draws: Draws) -> None:
-        statement, names = density.statement, effect_names(density)
-        assert statement is not None
-        assert statement.recipe.groups is not None
-        self.labels, self._likelihood = statement.recipe.groups, likelihood
-        self._count, self._size = len(names), len(next(iter(draws.values())))
-        self._to_effects = population_map(density)
-        self._alike = all(population.alike for population in statement.populations)
-        self._common = {v.name: draws[v.name] for v in shared_by_groups(density) if v.name in draws}
+    def __init__(
+        self, density: Density, likelihood: Likelihood, draws: Draws, factor: Factor
+    ) -> None:
+        declared = density.declared
+        self.labels, self._likelihood = factor.labels, likelihood
+        self._count, self._size = len(declared.effects(factor)), len(next(iter(draws.values())))
+        self._to_effects = population_map(density, factor)
+        self._alike = all(each.alike for each in declared.populations if each.factor is factor)
+        common = declared.shared_by_groups(density.named, factor)
+        self._common = {v.name: draws[v.name] for v in common if v.name in draws}
         self._everyone = len(self.labels.categories)
         self._tolerance = min(_EACH, _TOTAL / self._everyone)
         self._lost = np.zeros(self._everyone, bool)  # whether a search found no peak

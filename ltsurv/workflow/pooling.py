@@ -1,96 +1,185 @@
 """Group effects, for every model that has them.
 
 Centred effects mix badly where groups say little, and non-centred ones where they say much. Here
-each group is centred as far as its own data warrant. The model gives a Gaussian sketch of each
-group's likelihood, and the free variables are the effects standardised by the posterior that this
-sketch implies. The prior is exactly the stated one, whatever the sketch: a poor sketch only slows
-the sampler. Where the likelihood is Gaussian the sketch is exact, and so the free variables are
-independent standard normals that need no sampler at all.
+each group is centred as far as its own data warrant: the free variables are the effects
+standardised by the posterior that a `GaussianApproximation` implies. The prior is exactly the stated
+one, whatever that approximation is, and a poor one only slows the sampler. Where it is exact, the
+free variables are independent standard normals that need no sampler at all.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 
-from .priors import Prior, Support, distribution, shared
-from .statement import Population, Statement
+from .factors import Coupling, Factor, GaussianApproximation, Link, Population, Root
+from .priors import Prior, distribution, shared
+from .statement import Statement, logged
 
 POOLINGS = ("none", "partial", "complete")
 
-Root = dict[tuple[int, int], Any]
-"""The entries of a square root of a covariance matrix that are not zero."""
+
+class Pooled(NamedTuple):
+    """A Normal population whose mean and SD are expressions of the model's parameters."""
+
+    mean: Any
+    sd: Any
 
 
-class Link(NamedTuple):
-    """The maps from a reported effect to the scale on which it is Normal, and back."""
+class Effect(NamedTuple):
+    """A variable that has a value in each group."""
 
-    linked: Callable[[Any], Any]
-    natural: Callable[[Any], Any]
+    name: str
+    population: Pooled | Prior
+    """A Prior is the default for groups that share nothing, and ``priors=`` can replace it."""
+    link: Link = Link.IDENTITY
+    start: Any = None
+    """Rough values on the link's scale. The default is the population's centre."""
+    in_logs: bool = False
+    """Whether the model reads its `logged` form, as it must if covariates multiply it."""
 
 
-IDENTITY, LOG = Link(pt.as_tensor, pt.as_tensor), Link(pt.log, pt.exp)
+def group_effects(
+    statement: Statement, factor: Factor, effects: Sequence[Effect], root: Root | None = None
+) -> None:
+    """Declare a factor's effects. Declare the likelihood's other parameters first.
 
-
-class Sketch(NamedTuple):
-    """A group's log-likelihood as ``score @ u - u @ precision @ u / 2`` in its effects ``u``.
-
-    The entries are vectors over groups, and may depend on other parameters.
+    ``root`` is a square root of the covariance of `Pooled` effects, if they are correlated. A prior
+    that is Normal on the link's scale may have a multiple of a later effect in its ``plus``.
     """
+    statement.add_factor(factor)
+    normal: list[Effect] = []
+    for effect in effects:
+        if isinstance(effect.population, Prior):
+            prior = statement.choose(effect.name, effect.population, effect.link.support)
+            effect = effect._replace(population=prior)
+            if prior.name != effect.link.normal:
+                _separate(statement, factor, effect, prior)
+                continue
+        normal.append(effect)
+    if normal:
+        mean, independent = _moments(statement, normal)
+        _normal(statement, factor, normal, mean, root or independent)
 
-    precision: Sequence[Sequence[Any]]
-    score: Sequence[Any]
-    exact: bool = False
 
-    def given(self, position: int, value: Any) -> "Sketch":
-        """The sketch of the other effects, with one of them held at ``value``."""
-        rest = [i for i in range(len(self.score)) if i != position]
-        precision = [[self.precision[i][j] for j in rest] for i in rest]
-        score = [self.score[i] - self.precision[i][position] * value for i in rest]
-        return Sketch(precision, score, self.exact)
+def _moments(statement: Statement, effects: Sequence[Effect]) -> tuple[list[Any], Root]:
+    """The effects' means, and a root of their covariance."""
+    names = [effect.name for effect in effects]
+    mean: dict[int, Any] = {}
+    root: Root = {}
+    for i, (name, population, *_) in reversed(list(enumerate(effects))):
+        if isinstance(population, Pooled):
+            mean[i], root[i, i] = map(pt.as_tensor, population)
+            continue
+        later = {k: multiple for k, multiple in population.plus.items() if k in names[i + 1 :]}
+        rest = {k: multiple for k, multiple in population.plus.items() if k not in later}
+        mean[i], root[i, i] = statement.tensors(name, population.moved(rest)).values()
+        for other, multiple in later.items():
+            j, times = names.index(other), shared(multiple)
+            mean[i], root[i, j] = mean[i] - times * mean[j], -times * root[j, j]
+    return [mean[i] for i in range(len(names))], root
 
 
-def normal_effects(
-    statement: Statement,
-    names: Sequence[str],
-    mean: Sequence[Any],
-    root: Root,
-    sketch: Sketch,
-    *,
-    pooled: bool = True,
-    links: Sequence[Link] = (),
-) -> list[TensorVariable]:
-    """Declare effects that are jointly Normal in each group, and return them by group.
-
-    Parameters
-    ----------
-    pooled : bool
-        Whether the mean or the root is estimated.
-    """
-    count, dim = len(names), statement.recipe.group_dim
-    size = len(statement.model.coords[dim] or ())
-    span, links = range(count), links or [IDENTITY] * count
+def _normal(
+    statement: Statement, factor: Factor, effects: Sequence[Effect], mean: list[Any], root: Root
+) -> None:
+    """Declare effects that are jointly Normal on their links' scales."""
+    names = [logged(effect.name) if effect.in_logs else effect.name for effect in effects]
+    links = [Link.IDENTITY if effect.in_logs else effect.link for effect in effects]
+    span, latent = range(len(names)), [f"{name}_raw" for name in names]
+    starts = [effect.start for effect in effects]
+    unmeasured = _unmeasured(statement, len(factor), mean, root)
+    approximation = GaussianApproximation(factor, names, links, mean, root, starts, *unmeasured)
+    sharpness, centre = _conditionals(root, *_at_parameters(statement, approximation))
 
     def from_standard(standard: Sequence[TensorVariable]) -> list[TensorVariable]:
         values = [
             pt.add(mean[i], *(c * standard[j] for (row, j), c in root.items() if row == i))
             for i in span
         ]
-        return [link.natural(u) for link, u in zip(links, values, strict=True)]
+        return [link.natural(value) for link, value in zip(links, values, strict=True)]
 
-    # The sketch and the prior together, in the coordinates where the prior is standard normal.
+    def to_latent() -> dict[str, TensorVariable]:
+        deviations = [links[i].linked(statement.model[names[i]]) - mean[i] for i in span]
+        standard = _solve(root, deviations)
+        return {latent[k]: standard[k] * sharpness[k] - centre(k, standard) for k in span}
+
+    standard: list[TensorVariable] = []
+    for k, name in enumerate(latent):
+        # (raw + middle) / sharpness is standard normal a priori, and raw nearly so a posteriori.
+        middle = centre(k, standard)
+        raw = pm.Normal(name, -middle, sharpness[k], dims=factor.dim)
+        standard.append((raw + middle) / sharpness[k])
+        statement.start[name] = np.zeros(len(factor))
+    for effect, name, value in zip(effects, names, from_standard(standard), strict=True):
+        pm.Deterministic(name, value, dims=factor.dim)
+        if effect.in_logs:
+            statement.exponential(effect.name)
+
+    pooled = any(isinstance(effect.population, Pooled) for effect in effects)
+    alike = not any(value.ndim for value in (*mean, *root.values()))
+    statement.populations.append(Population(factor, names, from_standard, pooled, alike, to_latent))
+    statement.latent += latent
+    statement.approximations.append(approximation)
+
+
+def _unmeasured(
+    statement: Statement, groups: int, mean: list[Any], root: Root
+) -> tuple[list[list[Any]], list[Any], dict[str, Coupling]]:
+    """The data of an approximation that knows nothing yet."""
+    span, free = range(len(mean)), statement.model.free_RVs
+    in_mean, in_root = (set(ancestors(each, blockers=free)) for each in (mean, root.values()))
+    couplings = {}
+    for variable in statement.shared_by_groups(free):
+        if variable not in in_root:
+            name, size = variable.name, statement.start[variable.name].size
+            positive = statement.supports.get(name) == "positive"
+            scales = positive or name in map(logged, statement.logs)
+            couplings[name] = Coupling(
+                Link.LOG if positive else Link.IDENTITY,
+                shared(np.zeros(size)),
+                [shared(np.zeros((groups, size))) for _ in span],
+                shared(0) if scales and not variable.ndim and variable not in in_mean else None,
+            )
+    lower = {(i, j): shared(np.zeros(groups)) for i in span for j in range(i + 1)}
+    curvature = [[lower[max(i, j), min(i, j)] for j in span] for i in span]
+    return curvature, [shared(np.zeros(groups)) for _ in span], couplings
+
+
+def _at_parameters(
+    statement: Statement, approximation: GaussianApproximation
+) -> tuple[Sequence[Sequence[Any]], Sequence[Any]]:
+    """An approximation's curvature and slope, as expressions of the shared parameters."""
+    curvature, slope, exponents = approximation.curvature, list(approximation.slope), []
+    for name, (link, reference, slopes, power) in approximation.couplings.items():
+        value = link.linked(statement.model[name])
+        change = value - (reference if value.ndim else reference[0])
+        for i, matrix in enumerate(slopes):
+            slope[i] = slope[i] + (matrix @ change if value.ndim else matrix[:, 0] * change)
+        exponents += [] if power is None else [power * change]
+    if not exponents:
+        return curvature, slope
+    scale = pt.exp(pt.add(*exponents))
+    return [[scale * entry for entry in row] for row in curvature], [scale * v for v in slope]
+
+
+def _conditionals(
+    root: Root, curvature: Sequence[Sequence[Any]], slope: Sequence[Any]
+) -> tuple[list[Any], Callable[[int, Sequence[Any]], Any]]:
+    """The approximate posterior of each standardised effect, given those before it.
+
+    Return one over its SD, and a function that gives its mean in units of that SD.
+    """
+    span = range(len(slope))
     column = [[(i, c) for (i, j), c in root.items() if j == k] for k in span]
-    pull = [
-        sketch.score[i] - pt.add(*(sketch.precision[i][j] * mean[j] for j in span)) for i in span
-    ]
-    score = [pt.add(*(c * pull[i] for i, c in column[k])) for k in span]
+    score = [pt.add(*(c * slope[i] for i, c in column[k])) for k in span]
     precision = {
         (k, m): pt.add(
-            float(k == m),
-            *(c * d * sketch.precision[i][j] for i, c in column[k] for j, d in column[m]),
+            float(k == m), *(c * d * curvature[i][j] for i, c in column[k] for j, d in column[m])
         )
         for k in span
         for m in range(k + 1)
@@ -102,31 +191,12 @@ def normal_effects(
             score[m] = score[m] - ratio * score[k]
             for j in range(m + 1):
                 precision[m, j] = precision[m, j] - ratio * precision[k, j]
-
     sharpness = [pt.sqrt(precision[k, k]) for k in span]
 
-    def centre(k: int, standard: Sequence[TensorVariable]) -> TensorVariable:
-        return pt.add(score[k], *(-precision[k, m] * standard[m] for m in range(k))) / sharpness[k]
+    def centre(k: int, earlier: Sequence[TensorVariable]) -> TensorVariable:
+        return pt.add(score[k], *(-precision[k, m] * earlier[m] for m in range(k))) / sharpness[k]
 
-    standard: list[TensorVariable] = []
-    latent = [f"{name}_raw" for name in names]
-    for k, name in enumerate(latent):
-        # (raw + centre) / sharpness is standard normal a priori, and raw nearly so a posteriori.
-        middle = centre(k, standard)
-        standard.append((pm.Normal(name, -middle, sharpness[k], dims=dim) + middle) / sharpness[k])
-        statement.start[name] = np.zeros(size)
-    values = zip(names, from_standard(standard), strict=True)
-    effects = [pm.Deterministic(name, value, dims=dim) for name, value in values]
-
-    def to_latent() -> dict[str, TensorVariable]:
-        standard = _solve(root, [links[i].linked(effects[i]) - mean[i] for i in span])
-        return {latent[k]: standard[k] * sharpness[k] - centre(k, standard) for k in span}
-
-    statement.latent += latent
-    statement.exact = sketch.exact
-    alike = not any(np.ndim(value) for value in (*mean, *root.values()))
-    statement.populations.append(Population(names, from_standard, pooled, alike, to_latent))
-    return effects
+    return sharpness, centre
 
 
 def _solve(root: Root, values: list[Any]) -> list[Any]:
@@ -141,24 +211,22 @@ def _solve(root: Root, values: list[Any]) -> list[Any]:
     return [value / entries[k, k] for k, value in enumerate(values)]
 
 
-def separate_effects(
-    statement: Statement, name: str, default: Prior, start: Any, support: Support = "real"
-) -> TensorVariable:
-    """Declare an effect in each group, under any prior and with no sketch."""
-    dim = statement.recipe.group_dim
-    effects = statement.parameter(name, default, start, support=support, dims=dim)
-    prior = statement.priors[name]
+def _separate(statement: Statement, factor: Factor, effect: Effect, prior: Prior) -> None:
+    """Declare an effect that is sampled as it stands, since its prior is not Normal."""
+    name, link = effect.name, effect.link
+    start = link.natural(0.0 if effect.start is None else effect.start, np)
+    statement.parameter(name, prior, start, support=link.support, dims=factor.dim)
 
     def population() -> TensorVariable:
         return distribution(prior.name, **statement.tensors(name, prior))
 
     alike = not any(map(np.ndim, prior.parameters.values()))
-    adopt_effects(statement, name, population, pooled=False, alike=alike)
-    return effects
+    adopt_effects(statement, factor, name, population, pooled=False, alike=alike)
 
 
 def adopt_effects(
     statement: Statement,
+    factor: Factor,
     name: str,
     population: Callable[[], TensorVariable],
     *,
@@ -176,31 +244,4 @@ def adopt_effects(
                 f'The prior of "{name}" cannot describe a new group. Give it a proper prior.'
             ) from None
 
-    statement.populations.append(Population([name], from_standard, pooled, alike))
-
-
-def unpooled_effects(
-    statement: Statement, defaults: Mapping[str, Prior], start: Sequence[Any], sketch: Sketch
-) -> list[TensorVariable]:
-    """Declare real effects that share nothing between groups but their fixed priors.
-
-    A Normal prior may have a multiple of a later effect in its ``plus``.
-    """
-    priors = {name: statement.choose(name, default) for name, default in defaults.items()}
-    if any(prior.name != "Normal" for prior in priors.values()):
-        return [
-            separate_effects(statement, name, default, value)
-            for (name, default), value in zip(defaults.items(), start, strict=True)
-        ]
-    names = list(priors)
-    mean: dict[int, Any] = {}
-    root: Root = {}
-    for i, (name, prior) in reversed(list(enumerate(priors.items()))):
-        later = {k: multiple for k, multiple in prior.plus.items() if k in names[i + 1 :]}
-        rest = {k: multiple for k, multiple in prior.plus.items() if k not in later}
-        mean[i], root[i, i] = statement.tensors(name, prior.moved(rest)).values()
-        for other, multiple in later.items():
-            j, factor = names.index(other), shared(multiple)
-            mean[i], root[i, j] = mean[i] - factor * mean[j], -factor * root[j, j]
-    means = [mean[i] for i in range(len(names))]
-    return normal_effects(statement, names, means, root, sketch, pooled=False)
+    statement.populations.append(Population(factor, [name], from_standard, pooled, alike))

@@ -1,76 +1,29 @@
-"""Evaluate a model at its draws: on new rows, under the prior, and as replicated data."""
+"""Draws from the prior, and replicated data."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from typing import Any
+from functools import singledispatch
 
 import numpy as np
 import pandas as pd
 import pymc as pm
-import pytensor.tensor as pt
 import xarray as xr
-from pytensor.graph.traversal import ancestors
 
-from . import graphs, limits
-from .batched import Batched
-from .density import Density, Draws
+from . import limits
+from .density import Density
 from .diagnostics import Diagnostics
-from .fits import MOST_STORED, Fit, as_tree
+from .expressing import check_size
+from .fits import Fit
+from .labelling import as_tree
 from .likelihood import Likelihood
-from .sampling import Run, Settings
+from .origin import Origin
+from .posteriors import MOST_STORED
+from .recipe import Recipe
+from .runs import Run, Settings
 from .seeds import Seed, generator
-from .statement import Statement
-
-Expressions = Callable[[Mapping[str, Any], Mapping[str, Any]], Sequence[Any]]
-
-
-def at_draws(
-    function: Expressions, draws: Draws, rows: Mapping[str, np.ndarray]
-) -> list[np.ndarray]:
-    """Evaluate expressions that are written for one draw, at every draw.
-
-    ``function(parameters, rows)`` gets tensors by name. Each result is an array (draws, rows), or
-    (draws, 1) if it does not depend on the rows.
-    """
-    parameters = {
-        name: pt.tensor(dtype=v.dtype.name, shape=(None,) * (v.ndim - 1))
-        for name, v in draws.items()
-    }
-    inputs = {
-        name: pt.tensor(dtype=v.dtype.name, shape=(None,) * v.ndim) for name, v in rows.items()
-    }
-    size, results = len(next(iter(draws.values()))), []
-    for expression in map(pt.as_tensor, function(parameters, inputs)):
-        used = set(ancestors([expression]))
-        names = [name for name, tensor in parameters.items() if tensor in used] or list(draws)[:1]
-        columns = [name for name, tensor in inputs.items() if tensor in used]
-        given, by_row = [parameters[name] for name in names], [inputs[name] for name in columns]
-        values = [draws[name] for name in names]
-        key, others = graphs.structure([*given, *by_row, expression])
-        parts = ([], [(expression, by_row)]) if columns else ([expression], [])
-        build = partial(Batched, given, [*by_row, *others], *parts)
-        data = [rows[name] for name in columns] + [v.get_value(borrow=True) for v in others]
-        count = len(data[0]) if columns else 1
-        check_size(size * count)
-        bound = graphs.cached((key, len(given)), build).bind(data)
-        if columns:
-            results.append(bound.pointwise(values, [np.arange(count)], count))
-        else:
-            results.append(bound.outputs(values)[0].reshape(size, -1))
-    return results
-
-
-def check_size(values: float) -> None:
-    """Refuse a prediction that would not fit in memory."""
-    limits.PREDICTION.check(
-        values, "The prediction would hold", "Predict for fewer rows, or use fit.thinned(400)."
-    )
 
 
 def check_proper(model: pm.Model, purpose: str) -> None:
     """Refuse a model whose prior does not integrate to one."""
-    statement = Statement.of(model)
-    stated = statement.priors if statement else {}
+    stated = Origin.of(model).declared.priors
     improper = [name for name, prior in stated.items() if not prior.proper]
     improper += [rv.name for rv in model.free_RVs if isinstance(rv.owner.op, pm.Flat | pm.HalfFlat)]
     if improper:
@@ -92,8 +45,7 @@ def sample_prior(model: pm.Model, *, draws: int = 1000, random_seed: Seed = None
     density = Density(model)
     check_proper(model, "Sampling the prior")
     Settings(draws=draws)
-    statement = density.statement
-    starts = statement.start if statement and not density.extended else model.initial_point(0)
+    starts = density.declared.start if density.origin.intact else model.initial_point(0)
     size = draws * sum(map(np.size, starts.values()))
     limits.DRAW_VALUES.check(size, "The draws would hold", "Ask for fewer draws.")
     seed = int(generator(random_seed, *density.content).integers(2**31))
@@ -103,9 +55,15 @@ def sample_prior(model: pm.Model, *, draws: int = 1000, random_seed: Seed = None
     return Fit.from_run(density, run, None, label=None)
 
 
+@singledispatch
+def replicate(recipe: Recipe, fit: Fit, rng: np.random.Generator) -> xr.Dataset:
+    """A new outcome for each draw and each row of the table. Each kind of recipe registers this."""
+    raise TypeError(f"A fit of {recipe.factory} cannot replicate its data.")
+
+
 def _replicated(fit: Fit, seed: Seed) -> xr.Dataset:
     check_size(fit.size * len(fit.recipe.table))
-    return fit.recipe.replicate(fit, fit.generator(seed))
+    return replicate(fit.recipe, fit, fit.generator(seed))
 
 
 def posterior_predictive(

@@ -41,7 +41,7 @@ def _elementwise(node: Apply, single: bool) -> Callable[..., Any] | None:
     function: Any = ufunc
     if dtype != "bool" and set(dtypes) != {dtype}:
         function = partial(ufunc, dtype=wanted)
-    if node.nin > ufunc.nin:
+    if node.nin != ufunc.nin:  # A sum or a product has any number of operands.
         function = partial(lambda pair, *terms: reduce(pair, terms), function)
     try:  # NumPy may lack a loop for these dtypes, or promote them in another way.
         found = function(*(np.empty(0, each) for each in dtypes)).dtype

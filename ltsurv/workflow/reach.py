@@ -32,7 +32,7 @@ def reach(
         return Batched(density.values, density.inputs, [part.sum() for part in each])
 
     prior = density.cached("each prior", build).bind(density.data)
-    marks = np.empty(0) if density.terms and not density.extended else _marks(density)
+    marks = np.empty(0) if density.origin.intact else _marks(density)
     # A flat prior has no end, so the data's size stands in.
     widest = 4 * np.abs(marks).max(initial=5)
     ends = np.array([start, start])

@@ -1,23 +1,19 @@
 """What a factory keeps so that its model can be built again: for a fold, a worker or a file."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from copy import copy
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
-import pandas as pd
-import pymc as pm
 import xarray as xr
 
 from .design import Design
+from .factors import Factor
 from .priors import Prior
 from .statement import Statement
 from .summaries import as_coordinate
 from .tables import Table
-
-if TYPE_CHECKING:
-    from .fits import Fit
 
 
 class Recipe(ABC):
@@ -29,26 +25,28 @@ class Recipe(ABC):
     Attributes
     ----------
     options : dict
-        The factory's arguments, other than the table. ``type(self)(data, **options)`` must give
+        The factory's arguments, other than the table. ``type(self)(data, options)`` must give
         the same recipe.
     weights : ndarray
         The number of observations that each row stands for.
-    groups : Categorical or None
-        Each row's group, in a model that has groups.
+    factors : list of Factor
+        The ways in which the rows fall into groups.
     strata : ndarray or None
         Classes of rows that folds should share out evenly.
     designs : dict of Design
         Its formulas' design matrices.
     multimodal : bool
         Whether the likelihood is prone to several modes, so that `fit` must search widely.
+    rough_start : bool
+        Whether the starting values may be so far off that groups should be measured at the mode.
     rival_modes : str
         Where the factory itself found modes of comparable mass, if it did.
     """
 
     factory: ClassVar[str]
     """The name under which fits are saved."""
-    group_dim: ClassVar[str] = "group"
     multimodal = False
+    rough_start = False
     rival_modes = ""
 
     def __init__(self, data: Any, options: Mapping[str, Any]) -> None:
@@ -59,16 +57,14 @@ class Recipe(ABC):
             for name, value in options.items()
         }
         self.weights = np.ones(len(self.table), dtype=np.int64)
-        self.groups: pd.Categorical | None = None
+        self.factors: list[Factor] = []
         self.strata: np.ndarray | None = None
         self.designs: Mapping[str, Design] = {}
 
-    @classmethod
-    def new_model(cls, data: Any, options: Mapping[str, Any]) -> pm.Model:
-        """What a factory returns."""
-        recipe = cls(data, options)
-        recipe.vet()
-        return recipe.model()
+    def add_factor(self, column: Any, dim: str = "group") -> Factor:
+        """Read a column of the table as a grouping factor."""
+        self.factors.append(Factor(dim, column, self.table.groups(column)))
+        return self.factors[-1]
 
     def vet(self) -> None:
         """Refuse, or warn of, what can be fitted but is probably not meant.
@@ -124,31 +120,15 @@ class Recipe(ABC):
     def describe(self) -> dict[str, str]:
         """The lines at the top of a printed fit."""
 
-    @abstractmethod
-    def replicate(self, fit: "Fit", rng: np.random.Generator) -> xr.Dataset:
-        """A new outcome for each draw and each row of the table."""
-
     def observed_data(self) -> xr.Dataset:
         """The `outcome` as ArviZ's group of that name."""
         observed = {name: ("row", values) for name, values in self.outcome().items()}
         return xr.Dataset(observed, {"row": as_coordinate(self.table.index)})
 
-    def review(self, fit: "Fit") -> list[str]:
+    def review(self, draws: Mapping[str, np.ndarray]) -> list[str]:
         """Say which estimates rest on the prior."""
         return []
 
     def reading(self) -> str:
         """How to read the coefficients."""
         return ""
-
-    def model(self, weights: np.ndarray | None = None) -> pm.Model:
-        """Build the model. Other ``weights`` keep its coding and priors, and change its rows."""
-        return self.build(self.declare, weights)
-
-    def build(self, declare: Callable[[Statement], None], weights: np.ndarray | None) -> pm.Model:
-        """Run a declaration inside a new model."""
-        with pm.Model(model=None) as model:
-            statement = Statement(self, model, self.weights if weights is None else weights)
-            declare(statement)
-        statement.close()
-        return model

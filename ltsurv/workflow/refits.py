@@ -1,4 +1,4 @@
-"""Fit a model again without some units, and score those units."""
+"""Fit a model again without some units."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -6,39 +6,37 @@ from typing import Any
 
 import numpy as np
 
-from .density import Density
+from .building import build
+from .choice import run
+from .density import Density, Draws
 from .errors import ConvergenceWarning, warn
 from .fits import Fit
 from .likelihood import Likelihood
 from .parallel import on_executor
 from .psis import log_mean_exp
 from .recipe import Recipe
-from .sampling import Settings, run
+from .runs import Settings
+from .seeds import Seed
 from .units import Units
 
 Removal = tuple[np.ndarray, np.ndarray]
 """The positions of some units, and how many observations of each to remove."""
 
 
-def can_refit(fit: Fit) -> bool:
-    """Whether the recipe still gives the model that was fitted."""
-    return fit.density.statement is not None and not fit.density.extended
-
-
 def require_refit(fit: Fit) -> Recipe:
     """The recipe that refits use. A model that it no longer gives is refused."""
     recipe = fit.recipe
-    if not can_refit(fit):
+    if not fit.density.origin.intact:
         raise ValueError(
             "This model was changed after its factory, so a refit would be of a different model. "
-            'Use "loo" or "waic", or express the change through the factory\'s options.'
+            'Express the change through the factory\'s options, or score by "loo" or "waic".'
         )
     return recipe
 
 
 @dataclass
-class _Refit:
-    """One job, holding only what a worker needs."""
+class Refit:
+    """One job, holding only what a worker needs. It scores the units that it leaves out."""
 
     recipe: Recipe
     settings: Settings
@@ -46,33 +44,43 @@ class _Refit:
 
     @cached_property
     def whole(self) -> Density:
-        return Density(self.recipe.model())
+        """The model of all the rows."""
+        return Density(build(self.recipe))
 
-    def __call__(self, task: tuple[Removal, np.random.Generator]) -> tuple[np.ndarray, list[str]]:
+    def __call__(self, task: tuple[Removal, np.random.Generator]) -> tuple[Any, list[str]]:
         (chosen, times), rng = task
         removed = np.zeros(len(self.units.counts), dtype=np.int64)
         removed[chosen] = times
-        model = self.recipe.model(self.units.without(self.recipe.weights, removed))
+        model = build(self.recipe, self.units.without(self.recipe.weights, removed))
         result = run(Density(model), self.settings, rng)
-        likelihood = Likelihood.of(self.whole, result.draws)
-        scores = self.units.over_blocks(self.whole, likelihood, result.draws, chosen, log_mean_exp)
-        return np.concatenate(scores), result.diagnostics.problems()
+        return self.result(chosen, result.draws), result.diagnostics.problems()
+
+    def result(self, chosen: np.ndarray, draws: Draws) -> Any:
+        """What to keep of a refit: the log predictive density of the ``chosen`` units."""
+        likelihood = Likelihood.of(self.whole, draws)
+        return np.concatenate(
+            self.units.over_blocks(self.whole, likelihood, draws, chosen, log_mean_exp)
+        )
 
 
-def held_out_scores(
-    fit: Fit, units: Units, removals: list[Removal], seed: int, executor: Any
-) -> list[np.ndarray]:
-    """For each removal, the log predictive density of the units that it removes."""
-    recipe = require_refit(fit)
-    settings = fit.settings or Settings()
+def refit(
+    fit: Fit,
+    units: Units,
+    removals: list[Removal],
+    seed: Seed,
+    executor: Any,
+    job: type[Refit] = Refit,
+) -> list[Any]:
+    """Fit again without each removal, and return each `Refit.result`."""
+    recipe, settings = require_refit(fit), fit.settings or Settings()
     if fit.method == "nuts":
         settings = replace(settings, method="nuts")
     tasks = list(zip(removals, np.random.default_rng(seed).spawn(len(removals)), strict=True))
-    results = on_executor(_Refit(recipe, settings, units), tasks, executor, "Refitting")
+    results = on_executor(job(recipe, settings, units), tasks, executor, "Refitting")
     if failed := [problems for _, problems in results if problems]:
         warn(
             f"{len(failed)} of {len(results)} refits have not converged ({'; '.join(failed[0])}). "
             "Fit with more draws= or narrower priors.",
             ConvergenceWarning,
         )
-    return [scores for scores, _ in results]
+    return [result for result, _ in results]

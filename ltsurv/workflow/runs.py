@@ -1,12 +1,13 @@
-"""Checked draws, and how to lengthen a run that is only short."""
+"""A run's settings, its checked draws, and how to lengthen a run that is only short."""
 
+from dataclasses import dataclass
 from math import ceil
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .diagnostics import Diagnostics, diagnose
-from .fits import monitored
+from .errors import check_choice
 from .independence import Chains
 from .target import Target
 
@@ -14,6 +15,26 @@ LONGEST = 16
 """How many times the draws that were asked for a run may grow to."""
 _MARGIN = 1.5  # the diagnostics of a short run are noisy
 _MOST_HELD = 100_000_000  # values in one further stretch of a run
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How to sample. A refit takes them from the fit that it repeats."""
+
+    method: str = "auto"
+    draws: int = 1000
+    chains: int = 4
+    tune: int | None = None
+    target_accept: float | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("method", self.method, ("auto", "nuts", "independence"))
+        for name in ("draws", "chains", "tune"):
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, int | np.integer) and value > 0):
+                raise ValueError(f"{name} must be a positive whole number, not {value!r}.")
+        if self.target_accept is not None and not 0 < self.target_accept < 1:
+            raise ValueError(f"target_accept must be between 0 and 1, not {self.target_accept}.")
 
 
 class Run(NamedTuple):
@@ -34,7 +55,7 @@ def checked(method: str, target: Target, chains: Chains, rng: np.random.Generato
     """Name the variables in some chains, and diagnose them."""
     diverging = chains.stats["diverging"]
     draws = target.draws(chains.points.reshape(diverging.size, target.size), rng)
-    watched = {name: draws[name] for name in monitored(target.density, draws)}
+    watched = {name: draws[name] for name in target.density.monitored(draws)}
     found = diagnose(watched, diverging, target.density.model)
     return Run(method, draws, chains.stats, chains.details, found)
 

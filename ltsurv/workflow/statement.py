@@ -1,7 +1,7 @@
 """Write a PyMC model, and record what fitting and scoring need to know about it."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -11,12 +11,8 @@ from pymc.logprob.transforms import Transform
 from pytensor.tensor import TensorVariable
 
 from .errors import listing, suggestion
+from .factors import Factor, GaussianApproximation, Population
 from .priors import Prior, Support, distribution, shared
-
-if TYPE_CHECKING:
-    from .recipe import Recipe
-
-_ATTRIBUTE = "ltsurv_statement"
 
 
 def logged(name: str) -> str:
@@ -44,18 +40,6 @@ class Term(NamedTuple):
     """The observed variables or Potentials through which the term enters the model."""
 
 
-class Population(NamedTuple):
-    """Group effects, and the map from independent standard normals to those of a new group."""
-
-    names: Sequence[str]
-    from_standard: Callable[[Sequence[TensorVariable]], Sequence[TensorVariable]]
-    pooled: bool
-    alike: bool = True
-    """Whether all groups have the same prior."""
-    to_latent: Callable[[], dict[str, TensorVariable]] = dict
-    """The free variables in which the effects are sampled, as expressions of the effects."""
-
-
 class Rescaled(Transform):
     """Sample a variable in tenths of its prior's scale from its location, free of units."""
 
@@ -74,10 +58,12 @@ class Rescaled(Transform):
 
 
 class Statement:
-    """The declarations of one model built from a recipe.
+    """Declares a model's variables, and keeps the record of them.
 
     Attributes
     ----------
+    weights : ndarray
+        The observations that each of the table's rows stands for. A fold sets some to 0.
     priors : dict
         The prior in force for each parameter. As ``priors=``, it gives this model again.
     supports : dict
@@ -89,11 +75,12 @@ class Statement:
     latent : list of str
         Free variables that are close to standard normal in the posterior. See `pooling`.
     exact : bool
-        Whether they are exactly so, and independent of the other variables.
+        Whether they have been measured to be exactly so, and independent of the other variables.
     """
 
-    def __init__(self, recipe: "Recipe", model: pm.Model, weights: np.ndarray) -> None:
-        self.recipe = recipe
+    def __init__(
+        self, model: pm.Model, weights: np.ndarray, overrides: Mapping[str, Prior]
+    ) -> None:
         self.model = model
         self.weights = weights
         self.priors: dict[str, Prior] = {}
@@ -102,10 +89,12 @@ class Statement:
         self.start: dict[str, np.ndarray] = {}
         self.steps: dict[str, Any] = {}
         self.terms: list[Term] = []
+        self.factors: dict[str, Factor] = {}
+        self.approximations: list[GaussianApproximation] = []
         self.populations: list[Population] = []
         self.latent: list[str] = []
         self.exact = False
-        self._overrides: Mapping[str, Prior] = recipe.options.get("priors") or {}
+        self._overrides = overrides
         self._settable: list[str] = []
 
     def override(self, name: str) -> Prior | None:
@@ -131,7 +120,7 @@ class Statement:
                 continue
             if not self.model[variable].ndim:
                 found[variable] = np.array(left.pop(variable, 0.0))
-            elif (dim := self.model.named_vars_to_dims[variable][0]) != self.recipe.group_dim:
+            elif (dim := self.model.named_vars_to_dims[variable][0]) not in self.factors:
                 labels = self.model.coords[dim] or ()
                 found[variable] = np.array([left.pop(f"{variable}[{x}]", 0.0) for x in labels])
         if left:
@@ -213,37 +202,29 @@ class Statement:
             self.model.register_data_var(inputs[name], dims=dims)
         return inputs
 
-    def close(self) -> None:
-        """Refuse priors that named nothing, and attach the statement to its model."""
+    def add_factor(self, factor: Factor) -> None:
+        """Give the model a factor's dimension."""
+        self.factors[factor.dim] = factor
+        self.model.add_coord(factor.dim, factor.labels.categories)
+
+    def shared_by_groups(self, variables: Sequence[Any], factor: Factor | None = None) -> list[Any]:
+        """Those that do not have a value for each group of a factor, or by default of any."""
+        grouped = set(self.factors if factor is None else [factor.dim])
+        dims = self.model.named_vars_to_dims
+        return [
+            variable for variable in variables if grouped.isdisjoint(dims.get(variable.name, ()))
+        ]
+
+    def effects(self, factor: Factor | None = None) -> list[str]:
+        """The variables that a new group draws from its population, in a factor or in all."""
+        chosen = (each for each in self.populations if factor is None or each.factor is factor)
+        return [name for population in chosen for name in population.names]
+
+    def refuse_unused_priors(self) -> None:
+        """Refuse ``priors=`` that named no parameter."""
         for name in self._overrides:
             if name not in self._settable:
                 raise ValueError(
                     f'priors= names "{name}", which is not a parameter of this model. Choose from '
                     f"{listing(self._settable, 30)}.{suggestion(name, self._settable)}"
                 )
-        self._variables = self._declared()
-        self._data = [(data, data.get_value(borrow=True)) for data in self.model.data_vars]
-        setattr(self.model, _ATTRIBUTE, self)
-
-    @property
-    def effects(self) -> list[str]:
-        """The variables that a new group draws from its population."""
-        return [name for population in self.populations for name in population.names]
-
-    def _declared(self) -> list[Any]:
-        return [*self.model.named_vars.values(), *self.model.rvs_to_transforms.values()]
-
-    @property
-    def extended(self) -> bool:
-        """Whether variables or Potentials were added to the model after the factory."""
-        return list(map(id, self._declared())) != list(map(id, self._variables))
-
-    @staticmethod
-    def of(model: pm.Model) -> "Statement | None":
-        """A model's statement. There is none if no factory made it, or its data were replaced."""
-        statement: Statement | None = getattr(model, _ATTRIBUTE, None)
-        if statement is None or any(
-            data.get_value(borrow=True) is not value for data, value in statement._data
-        ):
-            return None
-        return statement

@@ -46,20 +46,19 @@ class Target:
         if not density.free:
             raise SamplingError("The model has no free variables, so there is nothing to sample.")
         self.density = density
-        statement = density.statement
-        self.guided = statement is not None and not density.extended
-        self.rival_modes = statement.recipe.rival_modes if statement else ""
-        self._multimodal = statement is None or density.extended or statement.recipe.multimodal
-        if statement is not None and self.guided:
-            start = density.unconstrain({k: v[None] for k, v in statement.start.items()})
+        declared, origin = density.declared, density.origin
+        self.rival_modes = origin.recipe.rival_modes if origin.has_recipe else ""
+        self._multimodal = not origin.intact or origin.recipe.multimodal
+        if origin.intact:
+            start = density.unconstrain({k: v[None] for k, v in declared.start.items()})
             start = [value[0] for value in start]
         else:
             point = density.model.initial_point(random_seed=0)
             start = [point[value.name] for value in density.values]
         self.shapes = [np.shape(value) for value in start]
 
-        latent = [bool(statement and rv.name in statement.latent) for rv in density.free]
-        integrate = prior and self.guided and statement is not None and statement.exact
+        latent = [rv.name in declared.latent for rv in density.free]
+        integrate = prior and origin.intact and declared.exact
         self.slices: list[slice | None] = [None] * len(start)
         self.size = self.leading = self._integrated = 0
         for i in np.argsort(latent, kind="stable"):
@@ -71,9 +70,8 @@ class Target:
                 self.size += length
                 self.leading += 0 if latent[i] else length
         self.start = self._flatten([value[None] for value in start])[0]
-        steps = statement.steps if statement else {}
         sizes = [
-            np.full((1, *s), steps.get(rv.name, 1.0))
+            np.full((1, *s), declared.steps.get(rv.name, 1.0))
             for rv, s in zip(density.free, self.shapes, strict=True)
         ]
         self.steps = self._flatten(sizes)[0]

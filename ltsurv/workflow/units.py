@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from .density import Density, Draws
+from .factors import Factor
 from .fits import Fit
-from .groups import effect_names
 from .likelihood import Likelihood
 from .marginal import Marginal
 from .parallel import in_threads, slices
@@ -30,8 +30,8 @@ class Units:
         How many times each unit is observed: a row's weight, or 1 for a group.
     codes : ndarray or None
         Each row's unit, when units are groups.
-    integrated : bool
-        Whether holding out a unit removes whole groups of the model, whose effects are then
+    integrated : Factor or None
+        The finest factor of which holding out a unit removes whole groups. Their effects are then
         integrated out.
     """
 
@@ -39,15 +39,15 @@ class Units:
     labels: pd.Index
     counts: np.ndarray
     codes: np.ndarray | None = None
-    integrated: bool = False
+    integrated: Factor | None = None
 
     @classmethod
     def rows(cls, fit: Fit, *, held_out: bool) -> "Units":
         """Single observations. Where each is a group of its own, holding it out removes a group."""
         index, weights = fit.likelihood.index, fit.likelihood.weights
-        groups = fit.recipe.groups if held_out and can_integrate(fit) else None
-        if groups is not None and len(groups.categories) == len(index) and (weights == 1).all():
-            return cls("row", index, weights, np.arange(len(index)), integrated=True)
+        finest = next(iter(integrable(fit)), None) if held_out else None
+        if finest is not None and len(finest) == len(index) and (weights == 1).all():
+            return cls("row", index, weights, np.arange(len(index)), finest)
         return cls("row", index, weights)
 
     @classmethod
@@ -58,12 +58,8 @@ class Units:
                 "This model has observed variables besides its factory's, and group= cannot say "
                 "to which groups they belong. Leave group= out."
             )
-        codes, own = labels.codes.astype(np.int64), fit.recipe.groups
-        nested = bool(effect_names(fit.density)) and own is not None
-        if nested and own is not None:
-            nested = len(np.unique(own.codes.astype(np.int64) * len(codes) + codes)) == len(
-                own.categories
-            )
+        codes = labels.codes.astype(np.int64)
+        nested = next((factor for factor in integrable(fit) if factor.within(codes)), None)
         observed = np.bincount(codes, fit.likelihood.weights) > 0
         if observed.sum() < 2:
             raise ValueError("group= marks only one group, and at least two are needed.")
@@ -96,7 +92,9 @@ class Units:
 
         def evaluate(units: np.ndarray) -> np.ndarray:
             if self.integrated:
-                return self._integrated(Marginal(density, likelihood, draws), units)
+                return self._integrated(
+                    Marginal(density, likelihood, draws, self.integrated), units
+                )
             if self.codes is None:
                 return likelihood.matrix(draws, units)
             return likelihood.by_group(self._places(units), len(units))(draws)
@@ -126,9 +124,10 @@ class Units:
         return total.T
 
 
-def can_integrate(fit: Fit) -> bool:
-    """Whether a fit has group effects, and no observations outside its groups."""
-    return bool(effect_names(fit.density)) and fit.likelihood.tabular
+def integrable(fit: Fit) -> list[Factor]:
+    """The factors that have effects, finest first, unless some observations are in no group."""
+    factors = fit.density.declared.factors.values() if fit.likelihood.tabular else ()
+    return sorted(factors, key=len, reverse=True)
 
 
 def group_labels(fits: list[Fit], group: Any) -> pd.Categorical:

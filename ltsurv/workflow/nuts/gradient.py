@@ -92,8 +92,7 @@ def gradient_of(density: Density) -> Gradient:
         fresh = dict(zip([*density.values, *density.inputs], [*values, *data], strict=True))
         (total,) = graphs.detach([total], fresh)
         # Rewriting takes seconds, and our own expressions are finite in every branch.
-        statement = density.statement
-        guarded = statement is None or density.extended or bool(statement.recipe.functions)
+        guarded = not density.origin.intact or bool(density.origin.recipe.functions)
         return differentiate(total, values, [*data, *weights], guarded=guarded)
 
     return density.cached("gradient", build)
