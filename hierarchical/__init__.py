@@ -25,15 +25,19 @@ from ltsurv.workflow import (
 )
 
 from . import book, datasets
-from .counts import rates
 from .loading import load
-from .meta import meta_analysis
-from .odes.factory import ode
-from .odes.growth_curves import growth
+from .meta import (
+    heterogeneity,
+    influence,
+    meta_analysis,
+    number_needed_to_treat,
+    odds_ratio,
+    risk_reduction,
+)
+from .odes import growth, ode
+from .outcomes import new_group, predict
 from .plots import plot_forest, plot_shrinkage, plot_trajectories
-from .predictions import new_group, predict
-from .slopes import longitudinal
-from .trials import heterogeneity, influence, number_needed_to_treat, odds_ratio, risk_reduction
+from .regressions import longitudinal, rates
 
 __all__ = [
     "ConvergenceWarning",

@@ -8,13 +8,12 @@ from typing import Any
 import pymc as pm
 
 from ltsurv.workflow.errors import check_choice
-from ltsurv.workflow.priors import Prior
+from ltsurv.workflow.inputs import Prior
 
 from . import datasets
 from .book_bacteria import bacteria
-from .counts import FAMILIES, rates
 from .meta import meta_analysis
-from .slopes import longitudinal
+from .regressions import FAMILIES, longitudinal, rates
 
 __all__ = ["bacteria", "beta_blockers", "cancer", "sleep"]
 

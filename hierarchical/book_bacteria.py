@@ -8,17 +8,12 @@ import pandas as pd
 import pymc as pm
 from pytensor.tensor import TensorVariable
 
-from ltsurv.workflow.building import new_model
 from ltsurv.workflow.errors import DataError, check_choice
-from ltsurv.workflow.pooling import POOLINGS, adopt_effects
-from ltsurv.workflow.priors import Prior
-from ltsurv.workflow.statement import Statement
-from ltsurv.workflow.tables import Table
+from ltsurv.workflow.inputs import Prior, Table
+from ltsurv.workflow.modelling import POOLINGS, ModelBuilder, adopt_effects, new_model
 
 from . import datasets
-from .odes.growth_curves import logistic, solved_by
-from .odes.recipe import ODERecipe
-from .odes.specification import Specification
+from .odes import ODERecipe, Specification, logistic, solved_by
 
 _RATE = Prior("TruncatedNormal", mu=0, sigma=2, lower=0, upper=2)
 _INITIAL = Prior("TruncatedNormal", mu=5, sigma=2, lower=0, upper=10)
@@ -58,22 +53,22 @@ class BacteriaRecipe(ODERecipe):
     def noise_prior(self, values: np.ndarray) -> Prior:
         return Prior("HalfCauchy", beta=1)
 
-    def declare_system(self, statement: Statement) -> dict[str, TensorVariable]:
+    def declare_system(self, builder: ModelBuilder) -> dict[str, TensorVariable]:
         if self.options["pooling"] != "partial":
-            return super().declare_system(statement)
+            return super().declare_system(builder)
         start = dict(zip(("alpha", "beta", "n0"), np.exp(self.start.values.T), strict=True))
         (replicates,) = self.factors
-        statement.add_factor(replicates)
-        p = {"n0": statement.parameter("n0", _INITIAL, start["n0"][0])}
+        builder.add_factor(replicates)
+        p = {"n0": builder.parameter("n0", _INITIAL, start["n0"][0])}
         for name, population in _POPULATIONS.items():
             shape, rate = (
-                statement.parameter(key, Prior("TruncatedNormal", mu=mu, sigma=sd, lower=0), mu)
+                builder.parameter(key, Prior("TruncatedNormal", mu=mu, sigma=sd, lower=0), mu)
                 for key, (mu, sd) in population.items()
             )
             p[name] = pm.Gamma(name, shape, rate, dims=replicates.dim)
-            statement.start[name] = start[name]
+            builder.start[name] = start[name]
             adopt_effects(
-                statement, replicates, name, partial(pm.Gamma.dist, shape, rate), pooled=True
+                builder, replicates, name, partial(pm.Gamma.dist, shape, rate), pooled=True
             )
         return p
 

@@ -8,16 +8,14 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 
-from ltsurv.workflow.format1 import at_mean, coefficients, default, with_factors
-from ltsurv.workflow.graphs import rebuild
-from ltsurv.workflow.priors import Prior, distribution
-from ltsurv.workflow.program import Program
-from ltsurv.workflow.recipe import Recipe
+from ltsurv.workflow.evaluation import NumpyFunction, rebuild
+from ltsurv.workflow.inputs import Prior, distribution
+from ltsurv.workflow.modelling import Recipe
+from ltsurv.workflow.results import at_mean, coefficients, default, with_factors
 
-from .counts import Rates
-from .meta_recipe import MetaAnalysis
-from .odes.recipe import ODERecipe
-from .slopes import Longitudinal
+from .meta import MetaAnalysis
+from .odes import ODERecipe
+from .regressions import Longitudinal, Rates
 
 Priors = dict[str, Prior]
 
@@ -128,7 +126,7 @@ def _rough_sd(prior: Prior) -> float:
     grid = np.unique(np.concatenate(grids))
     grid, value = grid[(grid > lower) & (grid < upper)], pt.dvector()
     logp = pm.logp(distribution(prior.name, **prior.parameters), value)
-    log_mass = Program([value], rebuild([logp], {}))(grid)[0] + np.log(np.gradient(grid))
+    log_mass = NumpyFunction([value], rebuild([logp], {}))(grid)[0] + np.log(np.gradient(grid))
     mass = np.cumsum(np.nan_to_num(np.exp(log_mass - np.nanmax(log_mass))))
     return float(np.diff(np.interp([0.16, 0.84], mass / mass[-1], grid))[0]) / 2
 

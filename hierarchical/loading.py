@@ -4,17 +4,14 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from ltsurv.workflow import storage
-from ltsurv.workflow.fits import Fit
-from ltsurv.workflow.recipe import Recipe
+from ltsurv.workflow.modelling import Recipe
+from ltsurv.workflow.results import Fit, loading
 
 from . import format1
 from .book_bacteria import BacteriaRecipe
-from .counts import Rates
-from .meta_recipe import MetaAnalysis
-from .odes.growth_curves import GrowthRecipe
-from .odes.recipe import ODERecipe
-from .slopes import Longitudinal
+from .meta import MetaAnalysis
+from .odes import GrowthRecipe, ODERecipe
+from .regressions import Longitudinal, Rates
 
 _RECIPES: list[type[Recipe]] = [
     MetaAnalysis,
@@ -44,4 +41,4 @@ def load(path: str | os.PathLike[str], **functions: Callable[..., Any]) -> Fit:
     ...     hi.load(f"{folder}/cancer.nc").posterior.equals(fit.posterior)
     True
     """
-    return storage.load(path, {kind.factory: kind for kind in _RECIPES}, format1.upgrade, functions)
+    return loading.load(path, _RECIPES, format1.upgrade, **functions)

@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 from ltsurv.workflow.errors import check_choice
-from ltsurv.workflow.fits import Fit
-from ltsurv.workflow.plotting import (
+from ltsurv.workflow.numerics import statistics
+from ltsurv.workflow.results import (
     GUIDE,
     INK,
+    Fit,
     band,
     canvas,
     colour,
@@ -23,12 +24,9 @@ from ltsurv.workflow.plotting import (
     shared_legend,
 )
 from ltsurv.workflow.seeds import Seed
-from ltsurv.workflow.summaries import statistics
 
-from .meta_recipe import MetaAnalysis
-from .outcomes import OutcomeRecipe
-from .predictions import predict, recipe_of
-from .trials import mean_effect, meta_recipe, odds_ratio
+from .meta import MetaAnalysis, mean_effect, meta_recipe, odds_ratio
+from .outcomes import OutcomeRecipe, predict, recipe_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

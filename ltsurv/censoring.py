@@ -7,7 +7,7 @@ import numpy as np
 
 from .events import read_events
 from .workflow.errors import DataError
-from .workflow.tables import Table
+from .workflow.inputs import Table
 
 # A hazard at exit overstates a long follow-up's, and a cohort may be healthier than its population.
 _IMPLAUSIBLE = 4

@@ -12,7 +12,7 @@ from pymc.distributions.shape_utils import rv_size_is_none
 from pytensor.tensor import TensorVariable
 
 from .families import Family, lookup
-from .workflow.laws import Law
+from .workflow.inputs import ReusableDist
 
 
 def _is_exp(x: TensorVariable) -> bool:
@@ -20,7 +20,7 @@ def _is_exp(x: TensorVariable) -> bool:
 
 
 @lru_cache(maxsize=64)
-def law_of(family: Family) -> Law:
+def dist_of(family: Family) -> ReusableDist:
     """A family's distribution, with the parameters ``exp(eta)`` and then its shapes."""
 
     def checked(function: Callable[..., Any], x: Any, scale: Any, *shapes: Any) -> Any:
@@ -54,7 +54,7 @@ def law_of(family: Family) -> Law:
         return checked(inverse, pm.Uniform.dist(size=size), *parameters)
 
     closed = family.inverse is not None
-    return Law(
+    return ReusableDist(
         family.name.upper(),
         on_the_line(family.log_pdf, -np.inf, -np.inf),
         draw if closed else None,
@@ -89,12 +89,12 @@ class LTE:
     """
 
     def __new__(cls, name: str, scale: Any = 1.0, **options: Any) -> Any:
-        return law_of(lookup("lte")).variable(name, scale, **options)
+        return dist_of(lookup("lte")).variable(name, scale, **options)
 
     @classmethod
     def dist(cls, scale: Any = 1.0, **options: Any) -> TensorVariable:
         """The distribution outside a model."""
-        return law_of(lookup("lte")).dist(scale, **options)
+        return dist_of(lookup("lte")).dist(scale, **options)
 
 
 class LTW:
@@ -120,9 +120,9 @@ class LTW:
     """
 
     def __new__(cls, name: str, k: Any, scale: Any = 1.0, **options: Any) -> Any:
-        return law_of(lookup("ltw")).variable(name, scale, k, **options)
+        return dist_of(lookup("ltw")).variable(name, scale, k, **options)
 
     @classmethod
     def dist(cls, k: Any, scale: Any = 1.0, **options: Any) -> TensorVariable:
         """The distribution outside a model."""
-        return law_of(lookup("ltw")).dist(scale, k, **options)
+        return dist_of(lookup("ltw")).dist(scale, k, **options)

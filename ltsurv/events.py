@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from .workflow.errors import DataError, listing, suggestion
-from .workflow.tables import Table
+from .workflow.inputs import Table
 
 _CENSORING_WORDS = {"cens", "censor", "censored", "censoring", "cnsr", "alive"}
 _EVENT_WORDS = {"event", "status", "fustat", "dead", "death", "died", "failed", "failure"}

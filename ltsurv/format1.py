@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from .recipe import SurvivalRecipe
-from .workflow.format1 import at_mean, coefficients, default, with_factors
-from .workflow.priors import Prior
-from .workflow.recipe import Recipe
+from .workflow.inputs import Prior
+from .workflow.modelling import Recipe
+from .workflow.results import at_mean, coefficients, default, with_factors
 
 
 def upgrade(_: type[Recipe], data: pd.DataFrame, options: dict[str, Any]) -> Recipe:
@@ -42,6 +42,6 @@ def _priors(recipe: SurvivalRecipe, given: dict[str, Prior]) -> dict[str, Prior]
         single[shape.name] = prior
     if design := recipe.designs.get("cure_x"):
         vectors |= coefficients(given, "cure_beta", design, 0.6, default("Normal", sigma=1.5))
-    if recipe.groups is not None:
+    if recipe.factors:
         single["frailty_sd"] = default("HalfNormal", sigma=1)
     return vectors | {name: given.get(name, prior) for name, prior in single.items()}

@@ -9,7 +9,7 @@ import pymc as pm
 from .families import Family
 from .recipe import SurvivalRecipe
 from .workflow import Fit, Prior
-from .workflow.building import new_model
+from .workflow.modelling import new_model
 
 
 def regression(
@@ -110,6 +110,6 @@ def load(path: str | os.PathLike[str], **functions: Any) -> Fit:
     'independence'
     """
     from .format1 import upgrade
-    from .workflow import storage
+    from .workflow.results import loading
 
-    return storage.load(path, {SurvivalRecipe.factory: SurvivalRecipe}, upgrade, functions)
+    return loading.load(path, [SurvivalRecipe], upgrade, **functions)

@@ -7,11 +7,8 @@ import numpy as np
 
 from .censoring import Lifetimes
 from .families import Family, Shape
-from .workflow import defaults
-from .workflow.coefficients import coefficients, slopes_of
-from .workflow.design import Design
-from .workflow.priors import Prior
-from .workflow.statement import Statement
+from .workflow.inputs import Design, Prior, defaults
+from .workflow.modelling import ModelBuilder, coefficients, slopes_of
 
 _SHAPE_CHANGE = 0.3  # a large change in a shape, as a share of its prior's scale
 _CURE = 1.5  # the scale of the logit of the cured fraction, and of its slopes
@@ -42,7 +39,7 @@ def spare_times(times: Lifetimes, designs: Mapping[str, Design], groups: int) ->
 
 
 def declare_lifetime(
-    statement: Statement,
+    builder: ModelBuilder,
     family: Family,
     times: Lifetimes,
     designs: Mapping[str, Design],
@@ -58,22 +55,22 @@ def declare_lifetime(
     def declare_shapes() -> None:
         for position, shape in enumerate(shapes):
             design = None if position else designs.get("shape_x")
-            _declare_shape(statement, shape, design, events, heavy)
+            _declare_shape(builder, shape, design, events, heavy)
 
     # A shape that is a slope in time comes first, since the prior of beta involves it.
     trend = shapes[0] if shapes and shapes[0].per_time and family.ratio != "time ratio" else None
     if trend:
         declare_shapes()
-    _declare_beta(statement, family, times, designs, events, trend)
+    _declare_beta(builder, family, times, designs, events, trend)
     if not trend:
         declare_shapes()
     if spline:
-        statement.model.add_coord("step", range(1, len(family.shapes)))
-        statement.parameter("spline_steps", defaults.real(0, _STEP), 0, dims="step")
+        builder.model.add_coord("step", range(1, len(family.shapes)))
+        builder.parameter("spline_steps", defaults.real(0, _STEP), 0, dims="step")
     if "cure_x" in designs:
         total = times.weights.sum()
         coefficients(
-            statement,
+            builder,
             "cure_beta",
             designs["cure_x"],
             information=events.number / 10,
@@ -84,7 +81,7 @@ def declare_lifetime(
 
 
 def _declare_beta(
-    statement: Statement,
+    builder: ModelBuilder,
     family: Family,
     times: Lifetimes,
     designs: Mapping[str, Design],
@@ -114,7 +111,7 @@ def _declare_beta(
         return prior.moved({**prior.plus, **plus}, where) if plus else prior
 
     coefficients(
-        statement,
+        builder,
         "beta",
         design,
         information=events.number,
@@ -132,7 +129,7 @@ def _by_label(design: Design) -> dict[str, tuple[str, float]]:
 
 
 def _declare_shape(
-    statement: Statement, shape: Shape, design: Design | None, events: Events, heavy: bool
+    builder: ModelBuilder, shape: Shape, design: Design | None, events: Events, heavy: bool
 ) -> None:
     unit = 1 / events.spread if shape.per_time else 1.0
     positive = shape.support == "positive"
@@ -141,10 +138,10 @@ def _declare_shape(
         prior = defaults.positive(0, shape.sd, heavy=heavy)
     if design is not None:
         rough: dict[str, Any] = {"information": events.number / unit**2}
-        slopes_of(statement, "shape_beta", design, unit=_SHAPE_CHANGE * unit * shape.sd, **rough)
+        slopes_of(builder, "shape_beta", design, unit=_SHAPE_CHANGE * unit * shape.sd, **rough)
         prior = defaults.at_centre(prior, design, design.labelled("shape_beta"))
     step = unit / np.sqrt(1 + events.number)
     if positive and design is not None:
-        statement.log_parameter(shape.name, prior, 0, step=step)
+        builder.log_parameter(shape.name, prior, 0, step=step)
     else:
-        statement.parameter(shape.name, prior, float(positive), support=shape.support, step=step)
+        builder.parameter(shape.name, prior, float(positive), support=shape.support, step=step)

@@ -9,20 +9,17 @@ import pytensor.tensor as pt
 
 from . import families, review
 from .censoring import check_background, read_times
-from .distributions import law_of
+from .distributions import dist_of
 from .events import refuse_unread
 from .families.spline import place_knots, spline
 from .families.transforms import log_transform, with_cure
 from .hazards import Constant, Hazard, OfFamily, log_likelihood
 from .parameters import declare_lifetime
-from .workflow import defaults, limits
-from .workflow.design import Design
+from .workflow import limits
 from .workflow.errors import DataError
-from .workflow.expressing import Draws, at_draws
-from .workflow.pooling import Effect, Pooled, group_effects
-from .workflow.recipe import Recipe
-from .workflow.statement import Statement, Term, log_of
-from .workflow.tables import Table
+from .workflow.evaluation import Draws, at_draws
+from .workflow.inputs import Design, Table, defaults
+from .workflow.modelling import Effect, ModelBuilder, Pooled, Recipe, Term, group_effects, log_of
 
 _STILL_AT_RISK = 0.05
 _WHOLE_WEIGHTS = (
@@ -140,17 +137,17 @@ class SurvivalRecipe(Recipe):
         """The family's parameters without frailty, each as (draws, rows) or (draws, 1)."""
         return at_draws(self._predictors, draws, self._inputs(table))
 
-    def declare(self, statement: Statement) -> None:
+    def declare(self, builder: ModelBuilder) -> None:
         groups = sum(map(len, self.factors))
         model = (self.uncured, self.times, self.designs)
-        declare_lifetime(statement, *model, groups=groups, spline=self.is_spline)
-        p, arrays = statement.model.named_vars, self._inputs()
+        declare_lifetime(builder, *model, groups=groups, spline=self.is_spline)
+        p, arrays = builder.model.named_vars, self._inputs()
         for factor in self.factors:
             with_events = np.count_nonzero(factor.totals(self.weights * self.times.failed))
-            sd = statement.parameter(
+            sd = builder.parameter(
                 "frailty_sd", defaults.spread(1, with_events), 1, support="positive"
             )
-            group_effects(statement, factor, [Effect("frailty", Pooled(0.0, sd))])
+            group_effects(builder, factor, [Effect("frailty", Pooled(0.0, sd))])
             arrays[factor.dim] = factor.codes
         arrays |= {name: getattr(self.times, name) for name in ("lower", "upper", "entry")}
         if self.background is not None:
@@ -158,17 +155,17 @@ class SurvivalRecipe(Recipe):
         # The events go in a Potential too. As an observed variable they would be all that
         # pm.compute_log_likelihood saw, and az.loo would score them alone without a word.
         for kind, covered in self.times.kinds().items():
-            if (rows := np.flatnonzero(covered & (statement.weights > 0))).size:
-                inputs = statement.rows(
-                    f"{kind}_row", rows, arrays | {"weight": 1.0 * statement.weights}
+            if (rows := np.flatnonzero(covered & (builder.weights > 0))).size:
+                inputs = builder.rows(
+                    f"{kind}_row", rows, arrays | {"weight": 1.0 * builder.weights}
                 )
                 weight = inputs.pop("weight")
                 eta, *shapes = self._predictors(p, inputs)
-                hazards: list[Hazard] = [OfFamily(law_of(self.family)(pt.exp(eta), *shapes))]
+                hazards: list[Hazard] = [OfFamily(dist_of(self.family)(pt.exp(eta), *shapes))]
                 hazards += [Constant(inputs["background"])] if "background" in inputs else []
                 pointwise = log_likelihood(kind, hazards, inputs)
                 potential = pm.Potential(kind, weight * pointwise, dims=f"{kind}_row")
-                statement.terms.append(Term(pointwise, tuple(inputs.values()), rows, (potential,)))
+                builder.terms.append(Term(pointwise, tuple(inputs.values()), rows, (potential,)))
 
     def outcome(self) -> dict[str, np.ndarray]:
         observed = {"lower": self.times.lower, "upper": self.times.upper}

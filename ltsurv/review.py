@@ -7,9 +7,8 @@ import numpy as np
 from .censoring import Lifetimes
 from .families import Family
 from .parameters import spare_times
-from .workflow.design import Design
-from .workflow.factors import Factor
-from .workflow.orders import regress
+from .workflow.inputs import Design, regress
+from .workflow.modelling import Factor
 
 _ONE_SIDED = (
     "The data bound the coefficients of those rows on one side only, and the other side rests on "

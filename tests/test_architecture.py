@@ -1,6 +1,8 @@
 import ast
 import subprocess
 import sys
+from collections import Counter, defaultdict
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -37,6 +39,54 @@ def test_imports_run_one_way(folder, allowed):
     assert [(file, name) for file, name in own if not name.startswith(allowed)] == []
 
 
+LAYERS = [
+    *(f"ltsurv.workflow.{name}" for name in ("evaluation", "numerics", "inputs", "modelling")),
+    *(f"ltsurv.workflow.{name}" for name in ("samplers", "results", "scoring")),
+    *(f"hierarchical.{name}" for name in ("outcomes", "regressions", "meta", "cvodes", "odes")),
+]
+SOURCES = [
+    path.relative_to(ROOT)
+    for top in ("ltsurv", "hierarchical")
+    for path in (ROOT / top).rglob("*.py")
+]
+
+
+def module_of(file):
+    return ".".join(Path(file).with_suffix("").parts).removesuffix(".__init__")
+
+
+def layer_of(name):
+    return next((layer for layer in LAYERS if f"{name}.".startswith(f"{layer}.")), None)
+
+
+def own_imports():
+    """Each module and what it imports from the two packages, lazily or for types alone too."""
+    every = [*imports("ltsurv"), *imports("hierarchical")]
+    return [
+        (module_of(f), name) for f, name in every if name.startswith(("ltsurv", "hierarchical"))
+    ]
+
+
+def test_a_layer_uses_only_the_interfaces_of_those_below_it():
+    for module, name in own_imports():
+        here, there = layer_of(module), layer_of(name)
+        if there and here != there:
+            assert name.rpartition(".")[0] in (there, there.rpartition(".")[0]), (module, name)
+            assert not here or LAYERS.index(there) < LAYERS.index(here), (module, name)
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    modules, needs = set(map(module_of, SOURCES)), defaultdict(set)
+    for module, name in own_imports():
+        needs[module].add(name if name in modules else name.rpartition(".")[0])
+    assert len(list(TopologicalSorter(needs).static_order())) > 100
+
+
+def test_no_folder_is_crowded():
+    counts = Counter(path.parent for path in SOURCES if path.name != "__init__.py")
+    assert max(counts.values()) <= 15
+
+
 def private_attributes(folder):
     """Each private attribute that a file uses and does not itself define."""
     for path in (ROOT / folder).rglob("*.py"):
@@ -63,7 +113,7 @@ def test_private_names_are_used_only_where_they_are_listed():
     for file, name in [*imports("ltsurv"), *imports("hierarchical")]:
         found += [(file, part) for part in name.split(".") if part[0] == "_" and part[1] != "_"]
     assert {(name, Path(file).name) for file, name in found} == {
-        *((name, "laws.py") for name in ("_logccdf", "_icdf")),
+        *((name, "dists.py") for name in ("_logccdf", "_icdf")),
         *((name, "callback.py") for name in ("_n_dim", "_shapes", "_coords")),
         *(
             (name, "interpreter.py")

@@ -11,7 +11,7 @@ from pytensor.tensor import TensorLike, TensorVariable
 from pytensor.tensor.rewriting.basic import register_specialize
 
 from ltsurv.workflow.numba_backend import numba_njit, register_funcify_and_cache_key
-from ltsurv.workflow.nuts.tape import Cells, Tape, Value, shape_of
+from ltsurv.workflow.samplers import Cells, Tape, Value, shape_of
 
 from . import library, linking
 from .kernel import solve_draw

@@ -4,3 +4,8 @@
 names the `unknowns`, which `covariates` may shift. The `recipe` finds a `start` by least squares,
 declares the `populations`, and observes the `solution`.
 """
+
+from .factory import ode
+from .growth_curves import GrowthRecipe, growth, logistic, solved_by
+from .recipe import ODERecipe
+from .specification import Specification

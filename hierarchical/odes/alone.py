@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from ltsurv.workflow.mode import maximise
-from ltsurv.workflow.search import Height, Span, images, scan, summits
+from ltsurv.workflow.numerics import Height, Span, images, maximise, scan, summits
 
 _CANDIDATES = 32  # scattered points for each unknown
 _KEPT = 2  # starts of each kind

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ltsurv.workflow.design import Design
-from ltsurv.workflow.tables import Table
+from ltsurv.workflow.inputs import Design, Table
 
-from ..grouping import first_rows
+from ..outcomes import first_rows
 
 
 class GroupDesign(Design):

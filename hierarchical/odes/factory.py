@@ -5,8 +5,8 @@ from typing import Any
 
 import pymc as pm
 
-from ltsurv.workflow.building import new_model
-from ltsurv.workflow.priors import Prior
+from ltsurv.workflow.inputs import Prior
+from ltsurv.workflow.modelling import new_model
 
 from .recipe import ODERecipe
 

@@ -8,11 +8,9 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
-from ltsurv.workflow import defaults
-from ltsurv.workflow.building import new_model
 from ltsurv.workflow.errors import DataError, check_choice
-from ltsurv.workflow.priors import Prior
-from ltsurv.workflow.statement import Statement
+from ltsurv.workflow.inputs import Prior, defaults
+from ltsurv.workflow.modelling import ModelBuilder, new_model
 
 from .recipe import ODERecipe
 from .specification import Specification
@@ -111,11 +109,11 @@ class GrowthRecipe(ODERecipe):
     def title(self) -> str:
         return f"{self.options['curve'].capitalize()} growth"
 
-    def declare_system(self, statement: Statement) -> dict[str, TensorVariable]:
-        p = super().declare_system(statement)
+    def declare_system(self, builder: ModelBuilder) -> dict[str, TensorVariable]:
+        p = super().declare_system(builder)
         time = self._doubling_time(p)
         pm.Deterministic("doubling_time", time, dims="group" if time.ndim else None)
-        typical = self._doubling_time({u.name: statement.model[u.top] for u in self.spec.unknowns})
+        typical = self._doubling_time({u.name: builder.model[u.top] for u in self.spec.unknowns})
         if time.ndim and not typical.ndim:
             pm.Deterministic("doubling_time_median", typical)
         return p

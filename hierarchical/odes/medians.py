@@ -13,20 +13,19 @@ import pytensor.tensor as pt
 from pymc.logprob.transforms import Transform
 from pytensor.tensor import TensorVariable
 
-from ltsurv.workflow.laws import Law
-from ltsurv.workflow.priors import Prior, distribution
+from ltsurv.workflow.inputs import Prior, ReusableDist, distribution
 
 from ..outcomes import Tensors
 
 
 @cache
-def _law(kind: str, keys: tuple[str, ...], log: bool) -> Law:
+def _law(kind: str, keys: tuple[str, ...], log: bool) -> ReusableDist:
     """A transform sees only its variable's parameters, so the centre and width travel with them."""
 
     def prior(parameters: Any) -> TensorVariable:
         return distribution(kind, **dict(zip(keys, parameters[2:], strict=True)))
 
-    return Law(
+    return ReusableDist(
         f"{kind}Median",
         lambda value, *parameters: pm.logp(prior(parameters), value),
         lambda *parameters, size: prior(parameters),

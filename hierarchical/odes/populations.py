@@ -8,12 +8,16 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
-from ltsurv.workflow import defaults
-from ltsurv.workflow.coefficients import coefficients
-from ltsurv.workflow.factors import Factor
-from ltsurv.workflow.pooling import Effect, Pooled, group_effects
-from ltsurv.workflow.priors import Prior, shared
-from ltsurv.workflow.statement import Statement, logged
+from ltsurv.workflow.inputs import Prior, defaults, shared
+from ltsurv.workflow.modelling import (
+    Effect,
+    Factor,
+    ModelBuilder,
+    Pooled,
+    coefficients,
+    group_effects,
+    logged,
+)
 
 from .covariates import GroupDesign
 from .medians import standardised_median
@@ -49,32 +53,32 @@ class _Guess(NamedTuple):
 
 
 def declare_unknowns(
-    statement: Statement,
+    builder: ModelBuilder,
     unknowns: Sequence[Unknown],
     designs: Mapping[str, GroupDesign],
     start: LeastSquares,
     factors: Sequence[Factor],
 ) -> dict[str, TensorVariable]:
     """Declare the unknowns, and return their values: a scalar if shared, and else one a group."""
-    p, explained, effects = statement.model.named_vars, {}, []
+    p, explained, effects = builder.model.named_vars, {}, []
     for position, each in enumerate(unknowns):
         design = designs.get(each.name)
         found = start.values[:, position], start.spreads[position], start.errors[position]
         guess, prior = _Guess.of(*found, design), _default(each, design, found[0])
         if design is not None:
             rough: dict[str, Any] = {"information": guess.step**-2, "slopes": guess.slopes}
-            beta = coefficients(statement, each.beta, design, unit=each.unit, **rough)
+            beta = coefficients(builder, each.beta, design, unit=each.unit, **rough)
             explained[each] = shared(design.by_group) @ beta
         if each.pooling == "complete":
-            _level(statement, each, prior, guess)
+            _level(builder, each, prior, guess)
             continue
         population: Pooled | Prior = prior
         if each.pooling == "partial":
-            sd = _population(statement, each, prior, guess, design)
+            sd = _population(builder, each, prior, guess, design)
             population = Pooled(_linked(each, p, each.top), sd)
         effects.append(Effect(each.adjusted, population, each.link, guess.values, each.in_logs))
     if effects:
-        group_effects(statement, factors[0], effects)
+        group_effects(builder, factors[0], effects)
     values = {each.name: p[each.exchangeable] for each in unknowns}
     for each, amount in explained.items():
         values[each.name] = each.shifted(values[each.name], amount)
@@ -99,18 +103,18 @@ def _linked(unknown: Unknown, variables: Mapping[str, Any], name: str, xp: Any =
     return variables[logged(name)] if unknown.in_logs else unknown.linked(variables[name], xp)
 
 
-def _level(statement: Statement, unknown: Unknown, default: Prior, guess: _Guess) -> None:
+def _level(builder: ModelBuilder, unknown: Unknown, default: Prior, guess: _Guess) -> None:
     """Declare the one value of an unknown that carries its prior."""
     name, level = unknown.top, guess.values.mean()
     if unknown.in_logs:
-        statement.log_parameter(name, default, level, step=guess.step)
+        builder.log_parameter(name, default, level, step=guess.step)
     else:
         start = unknown.natural(level, np)
-        statement.parameter(name, default, start, support=unknown.support, step=guess.step)
+        builder.parameter(name, default, start, support=unknown.support, step=guess.step)
 
 
 def _population(
-    statement: Statement,
+    builder: ModelBuilder,
     unknown: Unknown,
     default: Prior,
     guess: _Guess,
@@ -121,27 +125,27 @@ def _population(
     spare = count - len(guess.slopes)
     # One or two groups say next to nothing about the spread.
     spread = max(guess.spread, unknown.unit / 10) if spare > 2 else unknown.unit
-    sd = statement.parameter(
+    sd = builder.parameter(
         unknown.sd, defaults.spread(unknown.unit, spare), spread, support="positive"
     )
-    prior = statement.choose(name, default, unknown.support)
+    prior = builder.choose(name, default, unknown.support)
     if (on_link := unknown.on_link(prior)) is None:
-        _level(statement, unknown, default, guess)
+        _level(builder, unknown, default, guess)
         return sd
 
-    tensors, centre = statement.tensors(name, prior), shared(level)
+    tensors, centre = builder.tensors(name, prior), shared(level)
     if design is not None:
         # The data fix the level at the mean covariates, whatever the slopes.
-        explained = (shared(design.mean) * statement.model[unknown.beta]).sum()
+        explained = (shared(design.mean) * builder.model[unknown.beta]).sum()
         centre = shared(level + design.mean @ guess.slopes) - explained
     variance = shared(guess.within) + sd**2 / shared(count)
     if unknown.in_logs:
-        standardised_median(statement.model, logged(name), on_link, tensors, centre, variance)
-        statement.start[logged(name)] = np.asarray(level)
-        statement.exponential(name)
+        standardised_median(builder.model, logged(name), on_link, tensors, centre, variance)
+        builder.start[logged(name)] = np.asarray(level)
+        builder.exponential(name)
     else:
-        standardised_median(statement.model, name, prior, tensors, centre, variance)
-        statement.start[name] = np.asarray(unknown.natural(level, np))
+        standardised_median(builder.model, name, prior, tensors, centre, variance)
+        builder.start[name] = np.asarray(unknown.natural(level, np))
     return sd
 
 

@@ -9,14 +9,10 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
-from ltsurv.workflow import defaults
-from ltsurv.workflow.batched import Batched
-from ltsurv.workflow.density import distinct_rows
 from ltsurv.workflow.errors import DataError, DataWarning, listing, warn
-from ltsurv.workflow.pooling import POOLINGS
-from ltsurv.workflow.priors import Prior
-from ltsurv.workflow.statement import Statement
-from ltsurv.workflow.tables import Table
+from ltsurv.workflow.evaluation import Batched
+from ltsurv.workflow.inputs import Prior, Table, defaults
+from ltsurv.workflow.modelling import POOLINGS, ModelBuilder, distinct_rows
 
 from ..outcomes import Arrays, Outcome, OutcomeRecipe, Tensors
 from .covariates import GroupDesign, completed, refuse_changes
@@ -202,18 +198,16 @@ class ODERecipe(OutcomeRecipe):
             )
         return defaults.spread(values.std() if np.ptp(values) else abs(values[0]))
 
-    def declare(self, statement: Statement) -> None:
+    def declare(self, builder: ModelBuilder) -> None:
         noise = zip(self.noise_names, self.by_state.values(), self.start.noise, strict=True)
         for name, values, start in noise:
-            statement.parameter(name, self.noise_prior(values), start, support="positive")
-        self.declare_system(statement)
-        self.observe(statement, statement.model.named_vars)
+            builder.parameter(name, self.noise_prior(values), start, support="positive")
+        self.declare_system(builder)
+        self.observe(builder, builder.model.named_vars)
 
-    def declare_system(self, statement: Statement) -> dict[str, TensorVariable]:
+    def declare_system(self, builder: ModelBuilder) -> dict[str, TensorVariable]:
         """Declare the parameters and the unknown initial values, and return the groups' values."""
-        return declare_unknowns(
-            statement, self.spec.unknowns, self.designs, self.start, self.factors
-        )
+        return declare_unknowns(builder, self.spec.unknowns, self.designs, self.start, self.factors)
 
     def outcomes(self, p: Tensors, rows: Tensors) -> list[Outcome]:
         sigmas = [p[name] for name in self.noise_names]

@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from ltsurv.workflow.errors import listing
-from ltsurv.workflow.priors import shared
+from ltsurv.workflow.inputs import shared
 
 from ..outcomes import Tensors
 from .specification import Specification

@@ -8,9 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from ltsurv.workflow.errors import check_choice, listing, suggestion
-from ltsurv.workflow.formulas import parse
-from ltsurv.workflow.pooling import POOLINGS
-from ltsurv.workflow.priors import Prior
+from ltsurv.workflow.inputs import Prior, parse
+from ltsurv.workflow.modelling import POOLINGS
 
 from .unknowns import Unknown
 

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ltsurv.workflow.errors import SamplingError
+from ltsurv.workflow.numerics import Height, Search, Span, apart
 from ltsurv.workflow.parallel import slices
-from ltsurv.workflow.search import Height, Search, Span, apart
 
 from .alone import climb_groups, peaks_of_groups
 from .unknowns import Unknown

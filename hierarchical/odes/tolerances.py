@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import pytensor.tensor as pt
 
-from ltsurv.workflow.batched import Batched
+from ltsurv.workflow.evaluation import Batched
 
 from .solution import Solution
 from .specification import Specification

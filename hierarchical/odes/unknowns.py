@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ltsurv.workflow.factors import Link
-from ltsurv.workflow.priors import Prior, Support
-from ltsurv.workflow.statement import logged
+from ltsurv.workflow.inputs import Prior, Support
+from ltsurv.workflow.modelling import Link, logged
 
 
 class Unknown:

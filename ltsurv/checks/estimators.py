@@ -9,7 +9,7 @@ from ..censoring import Lifetimes
 from ..predictions.cohort import survival_recipe
 from ..workflow import Fit
 from ..workflow.errors import ReliabilityWarning, warn
-from ..workflow.tables import Table
+from ..workflow.inputs import Table
 
 
 class Steps(NamedTuple):

@@ -14,8 +14,8 @@ from ..predictions.frailties import Frailty
 from ..predictions.tiles import Quantity, posterior_mean
 from ..recipe import SurvivalRecipe
 from ..workflow import Fit
-from ..workflow.predictive import replicate
 from ..workflow.parallel import in_threads, slices
+from ..workflow.results import replicate
 from ..workflow.seeds import Seed
 from .estimators import censoring, estimate
 

@@ -12,7 +12,7 @@ from ..predictions.frailties import Frailty
 from ..predictions.tiles import Quantity, posterior_mean
 from ..workflow import Fit
 from ..workflow.errors import DataError, listing
-from ..workflow.tables import Table
+from ..workflow.inputs import Table
 from .estimators import censoring
 from .predictive import all_cause_recipe, unfitted
 

@@ -13,7 +13,7 @@ _NEAR_NORMAL = 0.005
 
 
 def _tail(a: Any, log_x: Any, upper: Any) -> Any:
-    from .incomplete_gamma import gamma_log_tail  # Importing Numba takes a third of a second.
+    from .incomplete_gamma import gamma_log_tail
 
     return gamma_log_tail(a, log_x, upper)
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
-from ..workflow.priors import shared
+from ..workflow.inputs import shared
 from .family import Family, Shape
 from .special import polynomial
 

@@ -10,7 +10,7 @@ from ..checks.predictive import all_cause_recipe
 from ..predictions.cohort import survival_recipe
 from ..predictions.frailties import Frailty
 from ..workflow import Fit
-from ..workflow.plotting import GUIDE, INK, band, canvas, colour, plain_log_ticks
+from ..workflow.results import GUIDE, INK, band, canvas, colour, plain_log_ticks
 from ..workflow.seeds import Seed
 from .groups import drops, estimator_name, first_entry, group_curve, split, time_label
 

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from ..censoring import Lifetimes
 from ..predictions.cohort import number, numbers, survival_recipe
 from ..predictions.frailties import Frailty
-from ..workflow.plotting import GUIDE, INK, band, canvas, colour, literal
+from ..workflow.results import GUIDE, INK, band, canvas, colour, literal
 from .groups import (
     Fits,
     Group,

@@ -7,7 +7,7 @@ import xarray as xr
 
 from ..predictions.contrasts import ratio_draws
 from ..workflow import Fit
-from ..workflow.plotting import (
+from ..workflow.results import (
     GUIDE,
     MOST_CURVES,
     band,

@@ -10,7 +10,7 @@ from ..families import Family, lookup
 from ..predictions.cohort import numbers
 from ..predictions.mixture import Mixture
 from ..workflow.errors import listing
-from ..workflow.plotting import colour, legend, literal, new_panels, shared_legend
+from ..workflow.results import colour, legend, literal, new_panels, shared_legend
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

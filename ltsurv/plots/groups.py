@@ -11,8 +11,8 @@ from ..predictions.cohort import Cohort, survival_recipe
 from ..predictions.curves import curve
 from ..predictions.tiles import coarsen
 from ..workflow import Fit
-from ..workflow.plotting import MOST_CURVES, literal
-from ..workflow.tables import Table
+from ..workflow.inputs import Table
+from ..workflow.results import MOST_CURVES, literal
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -11,7 +11,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from ..workflow.batched import BLOCK
+from ..workflow.evaluation import BLOCK
 from ..workflow.parallel import slices
 
 NODES = 72

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial.chebyshev import chebvander
 
-from ..workflow.batched import BLOCK
+from ..workflow.evaluation import BLOCK
 from ..workflow.parallel import slices
 
 _TOLERANCE = 2e-9

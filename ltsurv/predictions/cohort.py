@@ -11,10 +11,10 @@ from numpy.typing import ArrayLike
 from ..families import Family
 from ..recipe import SurvivalRecipe
 from ..workflow import Fit, limits
-from ..workflow.density import distinct_rows
 from ..workflow.errors import DataWarning, warn
+from ..workflow.inputs import Table
+from ..workflow.modelling import distinct_rows
 from ..workflow.seeds import Seed
-from ..workflow.tables import Table
 from .averages import NODES, Averaged
 from .frailties import Effects, Frailty, is_averaged, read_effects
 from .life_tables import read_background

@@ -9,8 +9,8 @@ import xarray as xr
 
 from ..workflow import Fit
 from ..workflow.errors import ReliabilityWarning, check_choice, listing, warn
-from ..workflow.summaries import summarize
-from ..workflow.tables import Table
+from ..workflow.inputs import Table
+from ..workflow.numerics import summarize
 from .cohort import survival_recipe
 from .curves import cumulative_hazard, cure_fraction, hazard, survival
 from .lifetimes import mean, quantile, rmst

@@ -6,8 +6,8 @@ import numpy as np
 
 from ..workflow import Fit
 from ..workflow.errors import check_choice
-from ..workflow.groups import effects_for
-from ..workflow.tables import Table
+from ..workflow.inputs import Table
+from ..workflow.results import effects_for
 
 Frailty = Literal["known", "new", "average"] | None
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ..workflow.errors import DataError, listing
-from ..workflow.tables import Table
+from ..workflow.inputs import Table
 
 _OPEN_ENDED = 5  # bands, up to which the last may stand for most of a life
 _BEYOND = 2  # times the age at which the last band begins

@@ -11,10 +11,8 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 import pytensor.tensor as pt
 
-from ..workflow import graphs
-from ..workflow.batched import BLOCK
+from ..workflow.evaluation import BLOCK, NumpyFunction, graphs
 from ..workflow.parallel import slices
-from ..workflow.program import Program
 from .averages import Averaged
 from .life_tables import Background
 
@@ -33,11 +31,11 @@ def evaluate(
         return family(names, *arrays)
     pattern = tuple(tuple(1 if size == 1 else None for size in array.shape) for array in arrays)
 
-    def build() -> tuple[Program, "Family"]:
+    def build() -> tuple[NumpyFunction, "Family"]:
         inputs = [pt.tensor(dtype="float64", shape=shape) for shape in pattern]
         outputs = graphs.rebuild([getattr(family, name)(*inputs) for name in names], {})
         # Keeping the family alive stops another from taking its id.
-        return Program(inputs, outputs), family
+        return NumpyFunction(inputs, outputs), family
 
     program, _ = graphs.cached((id(family), tuple(names), pattern), build)
     shape = np.broadcast_shapes(*(array.shape for array in arrays))

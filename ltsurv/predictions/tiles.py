@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ..workflow.batched import BLOCK
+from ..workflow.evaluation import BLOCK
 from ..workflow.parallel import in_threads, slices
 from .chebyshev import Interpolant, interpolate
 from .cohort import Cohort

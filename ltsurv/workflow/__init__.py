@@ -3,7 +3,6 @@
 Nothing here knows any particular model.
 """
 
-from .comparison import compare, elpd
 from .errors import (
     ConvergenceWarning,
     DataError,
@@ -14,12 +13,10 @@ from .errors import (
     SamplingError,
     StorageError,
 )
-from .evidence import Evidence, bayes_factor, log_evidence
-from .fits import Fit
-from .predictive import p_values, posterior_predictive, sample_prior
-from .priors import Prior
-from .sampling import fit, fit_all
-from .summaries import summarize
+from .inputs import Prior
+from .numerics import summarize
+from .results import Fit, fit, fit_all, p_values, posterior_predictive, sample_prior
+from .scoring import Evidence, bayes_factor, compare, elpd, log_evidence
 
 __all__ = [
     "ConvergenceWarning",

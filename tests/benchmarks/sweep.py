@@ -60,7 +60,7 @@ def sweep(factory, load, calls, refits):
     for name, call in held.items():
         yield held_to(seconds, name, call)
 
-    criteria = ["dic"] if fit.recipe.groups is not None else ["dic", "aic", "bic"]
+    criteria = ["dic"] if fit.recipe.factors else ["dic", "aic", "bic"]
     rest |= {name: partial(lt.elpd, fit, name) for name in criteria + ["kfold"] * refits}
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "fit.nc"

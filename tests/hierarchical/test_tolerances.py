@@ -4,7 +4,7 @@ import pytest
 from scipy import integrate
 
 import hierarchical as hi
-from ltsurv.workflow.density import Density
+from ltsurv.workflow.modelling.graph import ModelGraph
 
 TIMES = np.linspace(0.5, 20, 40)
 
@@ -51,5 +51,5 @@ def test_a_hidden_state_that_starts_at_zero_and_stays_small_is_solved_closely(rh
         initial={"hidden": 0, "seen": 0},
     )
     level = model.observed_RVs[0].owner.inputs[2]
-    (found,) = Density(model).evaluate("level", lambda: [level], {"rate": np.array([2.0])})
+    (found,) = ModelGraph(model).evaluate("level", lambda: [level], {"rate": np.array([2.0])})
     np.testing.assert_allclose(found[0], exact, atol=2e-5 * exact.max())

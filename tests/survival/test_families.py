@@ -12,7 +12,7 @@ from scipy import integrate
 import ltsurv as lt
 from ltsurv.families.spline import spline
 from ltsurv.families.transforms import with_cure
-from ltsurv.workflow.program import Program
+from ltsurv.workflow.evaluation.functions import NumpyFunction
 
 
 def weibull(t, eta, k=1):
@@ -68,7 +68,7 @@ ETA = 0.4
 def evaluator(name, part, count):
     inputs = [pt.dvector() for _ in range(2 + count)]
     value = getattr(lt.families.lookup(name), part)(*inputs)
-    program = Program(
+    program = NumpyFunction(
         inputs, [value, *pt.grad(value.sum(), inputs[1:], disconnected_inputs="ignore")]
     )
     return lambda *values: np.array(program(*np.broadcast_arrays(*map(np.float64, values))))
@@ -131,7 +131,9 @@ def test_the_inverse_undoes_the_survival_function(name, shapes):
     family, t = lt.families.lookup(name), pt.dvector()
     parameters = [pt.constant(np.float64(v)) for v in (ETA, *shapes)]
     times = np.array([1e-3, 0.5, 3, 12])
-    back = Program([t], [family.inverse(family.log_sf(t, *parameters), *parameters)])(times)[0]
+    back = NumpyFunction([t], [family.inverse(family.log_sf(t, *parameters), *parameters)])(times)[
+        0
+    ]
     np.testing.assert_allclose(back, times, rtol=1e-9)
 
 
@@ -147,7 +149,7 @@ def test_compiled_code_agrees_with_numpy(name):
 def on_times(function, times, *parameters):
     t = pt.dvector()
     expression = function(t, *(pt.constant(np.float64(v)) for v in parameters))
-    return Program([t], [expression])(np.atleast_1d(np.float64(times)))[0]
+    return NumpyFunction([t], [expression])(np.atleast_1d(np.float64(times)))[0]
 
 
 def test_a_family_needs_only_its_survival_function():

@@ -29,7 +29,7 @@ def with_draws(fit, draws=4, **values):
     for name, value in values.items():
         posterior[name].values[:] = value
     groups = {"posterior": posterior}
-    return lt.Fit.assemble(fit.density, groups, "adopted", {}, fit.diagnostics, None)
+    return lt.Fit.assemble(fit.graph, groups, "adopted", {}, fit.diagnostics, None)
 
 
 def dense(law, sd, log_time):

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import ltsurv as lt
-from ltsurv.workflow.plotting import plain_log_ticks
+from ltsurv.workflow.results.plotting import plain_log_ticks
 
 pytestmark = pytest.mark.filterwarnings("ignore::ltsurv.ConvergenceWarning")
 

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import ltsurv as lt
-from ltsurv.workflow.program import Program
+from ltsurv.workflow.evaluation.functions import NumpyFunction
 
 VETERAN = lt.datasets.veteran()
 FLEXSURV = {
@@ -79,7 +79,7 @@ def test_a_row_has_its_exact_log_likelihood_and_a_finite_gradient(
     got = lt.Fit(model, draws).idata["log_likelihood"]["y"].values[0, 0, 0]
     assert got == pytest.approx(expected, abs=1e-6)
     slopes = pt.grad(pt.add(*(p.sum() for p in model.potentials)), model.free_RVs)
-    assert all(np.isfinite(g).all() for g in Program(model.free_RVs, slopes)(*point.values()))
+    assert all(np.isfinite(g).all() for g in NumpyFunction(model.free_RVs, slopes)(*point.values()))
 
 
 def test_weighted_turbine_rows_are_the_same_as_one_row_for_each_part():

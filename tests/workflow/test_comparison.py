@@ -12,8 +12,8 @@ from scipy.special import gammaln, logsumexp
 
 import hierarchical as hi
 import ltsurv as lt
-from ltsurv.workflow import criteria
-from ltsurv.workflow.units import Units
+from ltsurv.workflow.scoring import criteria
+from ltsurv.workflow.scoring.holdout import Holdout
 
 VETERAN = lt.datasets.veteran()
 FLAT = {"beta": lt.Prior("Flat")}
@@ -123,7 +123,7 @@ def test_aic_bic_and_dic_follow_their_formulas(conjugate):
 
 def test_folds_share_out_the_events_and_survive_a_lost_level():
     fit = fit_of(VETERAN.assign(rare=VETERAN.index == 3), "rare")
-    folds = criteria.assign_folds(fit, Units.rows(fit, held_out=True), 3, 0)
+    folds = criteria.assign_folds(fit, Holdout.rows(fit, held_out=True), 3, 0)
     assert np.bincount(folds[VETERAN.status == 0]).tolist() == [3, 3, 3]
     with_level, without = (lt.elpd(f, "kfold", folds=3).elpd for f in (fit, fit_of(VETERAN)))
     assert with_level == pytest.approx(without, abs=2)

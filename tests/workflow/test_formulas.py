@@ -6,8 +6,8 @@ import pytest
 
 import hierarchical as hi
 import ltsurv as lt
-from ltsurv.workflow.design import Design
-from ltsurv.workflow.tables import Table
+from ltsurv.workflow.inputs.design import Design
+from ltsurv.workflow.inputs.tables import Table
 
 VETERAN = lt.datasets.veteran().assign(stage=lambda d: d.index % 4 + 1)
 SLEEP = hi.datasets.sleep().assign(arm=lambda d: np.where(d.Subject % 2, "a", "b"))

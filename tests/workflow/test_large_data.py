@@ -7,9 +7,9 @@ from scipy import integrate, stats
 
 import hierarchical as hi
 import ltsurv as lt
-from ltsurv.workflow.density import Density
-from ltsurv.workflow.independence import StudentT
-from ltsurv.workflow.target import Target
+from ltsurv.workflow.modelling.flat import FlatPosterior
+from ltsurv.workflow.modelling.graph import ModelGraph
+from ltsurv.workflow.samplers.independence import StudentT
 
 FLAT = {"beta": lt.Prior("Flat")}
 
@@ -55,7 +55,7 @@ def counts(rows):
 
 
 def around_the_mode(model, count):
-    target = Target(Density(model))
+    target = FlatPosterior(ModelGraph(model))
     centre, root = target.mode
     standard = np.random.default_rng(4).standard_normal((count, target.size))
     return target, standard, centre + standard @ root.T
@@ -64,7 +64,7 @@ def around_the_mode(model, count):
 @pytest.mark.parametrize("factory", [lifetimes, counts])
 def test_the_errors_of_single_precision_have_no_trend_across_the_posterior(factory):
     target, z, points = around_the_mode(factory(50_000), 2000)
-    error = target.of_sample(points) - target(points)
+    error = target.at_proposals(points) - target(points)
     assert 0 < error.std() < 0.005
     # These covariances are, to first order, the shifts of the posterior's means and variances.
     moments = np.column_stack([z, z**2 - 1])
@@ -73,12 +73,12 @@ def test_the_errors_of_single_precision_have_no_trend_across_the_posterior(facto
 
 def test_single_precision_is_not_used_where_large_numbers_cancel():
     target, _, points = around_the_mode(lifetimes(10_000, origin=1e7), 200)
-    np.testing.assert_array_equal(target.of_sample(points), target(points))
+    np.testing.assert_array_equal(target.at_proposals(points), target(points))
 
 
 def test_a_point_that_overflows_single_precision_keeps_its_density():
     target, _, points = around_the_mode(lifetimes(10_000), 200)
     draws = target.draws(points[-1:], None)
     points[-1] = target.points(draws | {"beta": draws["beta"] - [100, 0]})
-    found = target.of_sample(points)[-1]
+    found = target.at_proposals(points)[-1]
     assert -np.inf < found == target(points[-1:])[0] < -1e40

@@ -8,9 +8,10 @@ from scipy.special import expit, logsumexp
 
 import hierarchical as hi
 import ltsurv as lt
-from ltsurv.workflow import cubature, marginal
-from ltsurv.workflow.density import Density
-from ltsurv.workflow.likelihood import Likelihood
+from ltsurv.workflow.modelling.graph import ModelGraph
+from ltsurv.workflow.modelling.likelihood import Likelihood
+from ltsurv.workflow.numerics import cubature
+from ltsurv.workflow.scoring import marginal
 
 DATA = pd.DataFrame(
     {
@@ -22,9 +23,9 @@ DATA = pd.DataFrame(
 
 
 def integrated(model, draws, count):
-    density = Density(model)
-    likelihood = Likelihood.of(density, draws)
-    return marginal.Marginal(density, likelihood, draws)(np.arange(count))
+    graph = ModelGraph(model)
+    likelihood = Likelihood.of(graph, draws)
+    return marginal.Marginal(graph, likelihood, draws)(np.arange(count))
 
 
 def frailty_draws(k, sd):

@@ -14,13 +14,13 @@ from numba.core import event
 
 import hierarchical as hi
 import ltsurv as lt
-from ltsurv.workflow import graphs
-from ltsurv.workflow.density import Density
-from ltsurv.workflow.nuts import compiled, recording, routes, sampler, tape
-from ltsurv.workflow.nuts.callback import Callback
-from ltsurv.workflow.nuts.gradient import Problem
-from ltsurv.workflow.plain import Plain
-from ltsurv.workflow.target import Target
+from ltsurv.workflow.evaluation import graphs
+from ltsurv.workflow.evaluation.plain import Plain
+from ltsurv.workflow.modelling.flat import FlatPosterior
+from ltsurv.workflow.modelling.graph import ModelGraph
+from ltsurv.workflow.samplers.nuts import compiled, recording, routes, sampler, tape
+from ltsurv.workflow.samplers.nuts.callback import Callback
+from ltsurv.workflow.samplers.nuts.gradient import Problem
 
 KIDNEY = lt.datasets.kidney()
 
@@ -80,8 +80,8 @@ def call(callback, z):
 
 
 def check(model, make):
-    target, rng = Target(Density(model)), np.random.default_rng(2)
-    root = np.tril(rng.uniform(0.05, 0.1, (target.leading, target.leading)))
+    target, rng = FlatPosterior(ModelGraph(model)), np.random.default_rng(2)
+    root = np.tril(rng.uniform(0.05, 0.1, (target.shared_size, target.shared_size)))
     z = rng.standard_normal(target.size) / 3
     failed, density, gradient = call(make(Problem.of(target, target.start, root)), z)
     logp = model.compile_logp(mode="FAST_COMPILE")
@@ -105,7 +105,7 @@ def test_a_tape_gives_pymcs_density_and_its_slope(name):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_a_tape_passes_its_own_proof(name):
-    target = Target(Density(MODELS[name]()))
+    target = FlatPosterior(ModelGraph(MODELS[name]()))
     assert routes.callback_for(target, target.start, np.empty((0, 0))).function is tape.play
 
 
@@ -117,7 +117,7 @@ def test_a_tape_keeps_numpys_loops_alive(monkeypatch):
         return loop
 
     monkeypatch.setattr(tape, "loop_of", watched)
-    target = Target(Density(MODELS["weibull"]()))
+    target = FlatPosterior(ModelGraph(MODELS["weibull"]()))
     callback = recording.record(Problem.of(target, target.start, np.empty((0, 0))))
     kept = [owner for array in callback.arrays if array.dtype == object for owner in array]
     assert owners
@@ -128,7 +128,7 @@ def test_a_taped_ode_solve_gives_the_closed_forms_density_and_gradient():
     found = []
     for solver in ("exact", "cvodes"):
         options = {"y": "count", "time": "time", "group": "replicate", "solver": solver}
-        target = Target(Density(hi.growth(hi.datasets.bacteria(), **options)))
+        target = FlatPosterior(ModelGraph(hi.growth(hi.datasets.bacteria(), **options)))
         callback = recording.record(Problem.of(target, target.start, np.empty((0, 0))))
         found.append(np.hstack(call(callback, np.full(target.size, 0.1))))
     np.testing.assert_allclose(*found, rtol=2e-3, atol=5e-3)
@@ -167,7 +167,7 @@ def test_compiled_code_gives_pymcs_density_and_its_slope(name):
 
 
 def test_a_density_that_is_not_finite_is_a_divergence():
-    target = Target(Density(MODELS["weibull"]()))
+    target = FlatPosterior(ModelGraph(MODELS["weibull"]()))
     callback = recording.record(Problem.of(target, target.start, np.empty((0, 0))))
     assert call(callback, np.full(target.size, 800.0))[0] > 0
 
@@ -191,7 +191,7 @@ def test_a_new_small_model_compiles_nothing():
 def test_a_model_too_large_for_a_tape_is_compiled_and_agrees(monkeypatch):
     taped = lt.fit(MODELS["ltw"](), method="nuts", random_seed=1).summary()
     monkeypatch.setattr(tape, "MOST_WORK", 100)
-    target = Target(Density(MODELS["ltw"]()))
+    target = FlatPosterior(ModelGraph(MODELS["ltw"]()))
     assert recording.record(Problem.of(target, *target.mode)) is None
     found = lt.fit(MODELS["ltw"](), method="nuts", random_seed=2).summary()
     np.testing.assert_allclose((found["mean"] - taped["mean"]) / taped["sd"], 0, atol=0.1)

@@ -20,11 +20,11 @@ from pytensor.conditional.op import ifelse
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.elemwise import Elemwise
 
-from ltsurv.workflow import graphs, ops, proof, stages
-from ltsurv.workflow.batched import Batched
-from ltsurv.workflow.nuts import compiled, recording
-from ltsurv.workflow.nuts.gradient import Gradient, Problem
-from ltsurv.workflow.program import Scratch, Steps
+from ltsurv.workflow.evaluation import graphs, ops, proof, stages
+from ltsurv.workflow.evaluation.batched import Batched
+from ltsurv.workflow.evaluation.functions import Scratch, Steps
+from ltsurv.workflow.samplers.nuts import compiled, recording
+from ltsurv.workflow.samplers.nuts.gradient import Gradient, Problem
 
 configuration.set_hypothesis_home_dir(os.path.join(tempfile.gettempdir(), "ltsurv-hypothesis"))
 pytestmark = pytest.mark.filterwarnings("ignore")

@@ -15,12 +15,12 @@ from pytensor.tensor.elemwise import Elemwise
 from scipy import sparse, special, stats
 
 import ltsurv as lt
-from ltsurv.workflow import graphs, ops, proof, stages
-from ltsurv.workflow.batched import Batched
-from ltsurv.workflow.density import Density
-from ltsurv.workflow.nuts import routes
-from ltsurv.workflow.program import Program
-from ltsurv.workflow.target import Target
+from ltsurv.workflow.evaluation import graphs, ops, proof, stages
+from ltsurv.workflow.evaluation.batched import Batched
+from ltsurv.workflow.evaluation.functions import NumpyFunction
+from ltsurv.workflow.modelling.flat import FlatPosterior
+from ltsurv.workflow.modelling.graph import ModelGraph
+from ltsurv.workflow.samplers.nuts import routes
 
 POINTS = np.array([[-1.2, 0.3], [0.7, 2.5], [1.5, -0.4], [-0.1, -2.0]])
 
@@ -37,11 +37,11 @@ def model_of(potential):
 
 
 def density_of(model):
-    return Target(Density(model))(POINTS) - stats.norm.logpdf(POINTS).sum(axis=1)
+    return FlatPosterior(ModelGraph(model))(POINTS) - stats.norm.logpdf(POINTS).sum(axis=1)
 
 
 def callback_of(model):
-    return routes.callback_for(Target(Density(model)), np.zeros(2), np.empty((0, 0)))
+    return routes.callback_for(FlatPosterior(ModelGraph(model)), np.zeros(2), np.empty((0, 0)))
 
 
 def test_the_negation_of_data_cast_to_bool_is_logical(monkeypatch):
@@ -92,7 +92,7 @@ def test_ifelse_on_a_parameter_fits():
 
 def test_an_error_in_a_branch_that_is_not_taken_is_no_error():
     index, table = pt.lscalar(), pt.constant([1.0, 2.0])
-    assert Program([index], [ifelse(index < 2, table[index], table[0])])(np.array(5)) == [1]
+    assert NumpyFunction([index], [ifelse(index < 2, table[index], table[0])])(np.array(5)) == [1]
 
 
 class Times(ps.UnaryScalarOp):
@@ -144,7 +144,7 @@ def test_evaluation_stands_down_from_a_wrong_entry_in_the_table(kind, wrong, len
     expected = np.tanh(np.outer(draws, rows)) + np.logaddexp(0, np.outer(draws, rows))
     bound = Batched([x], [row], terms=[(term, [row])]).bind([rows])
     np.testing.assert_allclose(bound.pointwise([draws], [np.arange(length)], length), expected)
-    np.testing.assert_allclose(Program([x, row], [term])(np.array(1.0), rows)[0], expected[1])
+    np.testing.assert_allclose(NumpyFunction([x, row], [term])(np.array(1.0), rows)[0], expected[1])
 
 
 def test_evaluation_stands_down_from_a_wrong_vectorisation(monkeypatch):

@@ -13,10 +13,11 @@ import pytest
 from scipy import stats
 
 import ltsurv as lt
-from ltsurv.workflow import diagnostics, parallel, psis
-from ltsurv.workflow.batched import Batched
-from ltsurv.workflow.density import Density
-from ltsurv.workflow.target import Target
+from ltsurv.workflow import parallel
+from ltsurv.workflow.evaluation.batched import Batched
+from ltsurv.workflow.modelling.flat import FlatPosterior
+from ltsurv.workflow.modelling.graph import ModelGraph
+from ltsurv.workflow.numerics import diagnostics, psis
 
 
 @pytest.mark.parametrize("method", ["independence", "nuts"])
@@ -183,11 +184,11 @@ def test_single_precision_moves_no_estimate_at_any_origin(origin):
     rng = np.random.default_rng(2)
     x = rng.standard_normal(30_000)
     data = {"x": origin + x, "time": np.exp(3 + x / 2) * rng.weibull(1.3, len(x))}
-    target = Target(Density(lt.regression(pd.DataFrame(data), "x", time="time")))
+    target = FlatPosterior(ModelGraph(lt.regression(pd.DataFrame(data), "x", time="time")))
     centre, root = target.mode
     z = rng.standard_normal((1000, target.size))
     points = centre + z @ root.T
-    error = target.of_sample(points) - target(points)
+    error = target.at_proposals(points) - target(points)
     # To first order, these are the shifts of the means, in SDs, and of the variances. The Monte
     # Carlo errors of 4,000 independent draws are 0.016 and 0.022.
     shifts = (error - error.mean()) @ np.column_stack([z, z**2 - 1]) / len(z)

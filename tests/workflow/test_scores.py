@@ -14,7 +14,9 @@ from scipy.special import logsumexp
 
 import hierarchical as hi
 import ltsurv as lt
-from ltsurv.workflow import likelihood, psis, units
+from ltsurv.workflow.modelling import likelihood
+from ltsurv.workflow.numerics import psis
+from ltsurv.workflow.scoring import holdout
 
 VETERAN = lt.datasets.veteran()
 
@@ -192,7 +194,7 @@ def test_a_written_model_keeps_its_names_and_dimensions(correlation, monkeypatch
     xr.testing.assert_allclose(groups["log_likelihood"]["sight"], theirs["log_likelihood"]["sight"])
     assert groups["observed_data"]["sight"].sel(person="p3", eye="r") == PAIRS[3, 1]
     whole = lt.elpd(fit).elpd_i
-    monkeypatch.setattr(units, "_SECTION", 50_000)
+    monkeypatch.setattr(holdout, "_SECTION", 50_000)
     monkeypatch.setattr(likelihood, "_HELD", 50_000)
     np.testing.assert_allclose(lt.elpd(fit).elpd_i, whole)
 

@@ -4,10 +4,10 @@ import pytest
 from scipy import stats
 
 import ltsurv as lt
-from ltsurv.workflow import independence, nuts
-from ltsurv.workflow.diagnostics import diagnose
-from ltsurv.workflow.independence import Chains
-from ltsurv.workflow.runs import joined
+from ltsurv.workflow.numerics.diagnostics import diagnose
+from ltsurv.workflow.samplers import independence, nuts
+from ltsurv.workflow.samplers.independence import Chains
+from ltsurv.workflow.samplers.runs import joined
 
 
 def normals(count):

@@ -3,7 +3,7 @@ import pytensor
 import pytensor.tensor as pt
 from scipy import special
 
-from ltsurv.workflow.nuts import simd
+from ltsurv.workflow.samplers.nuts import simd
 
 
 def test_vectorised_functions_equal_numpy_over_every_range():

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from functools import partial
 
 import arviz as az
 import h5py
@@ -14,7 +15,9 @@ import xarray as xr
 
 import hierarchical as hi
 import ltsurv as lt
-from ltsurv.workflow import archives, defaults, pooling
+from ltsurv.workflow.inputs import defaults
+from ltsurv.workflow.modelling import measuring, new_model
+from ltsurv.workflow.results import archives
 
 FILES = sorted(cases.FOLDER.glob("format*/*.nc"))
 
@@ -50,17 +53,8 @@ def test_a_file_needs_no_default_and_no_sketch(name, tmp_path, monkeypatch):
         assert not [name for name in tree["posterior"].data_vars if name.endswith("_raw")]
     monkeypatch.setattr(defaults, "TAILS", 30)
     monkeypatch.setattr(defaults, "WIDE", 0.1)
-    declare = pooling.normal_effects
-
-    def sharper(statement, names, mean, root, sketch, **options):
-        if not sketch.exact:
-            twice = [[2 * entry for entry in row] for row in sketch.precision]
-            sketch = pooling.Sketch(twice, [2 * entry for entry in sketch.score])
-        return declare(statement, names, mean, root, sketch, **options)
-
-    for module in list(sys.modules.values()):
-        if getattr(module, "__dict__", {}).get("normal_effects") is declare:
-            monkeypatch.setattr(module, "normal_effects", sharper)
+    # Wider differences give another approximation, and so other coordinates.
+    monkeypatch.setattr(measuring, "maximise", partial(measuring.maximise, width=1.0))
     loaded = cases.load(name, tmp_path / "fit.nc")
     assert loaded.priors == fit.priors
     xr.testing.assert_equal(loaded.idata["log_prior"], fit.idata["log_prior"])
@@ -73,7 +67,7 @@ def test_a_file_needs_no_default_and_no_sketch(name, tmp_path, monkeypatch):
 def test_a_fits_priors_given_back_to_its_factory_make_the_same_model(name):
     fit = cases.small_fit(cases.variants()[name]())
     recipe = fit.recipe
-    again = type(recipe).new_model(recipe.table.frame, recipe.options | {"priors": fit.priors})
+    again = new_model(type(recipe), recipe.table.frame, recipe.options | {"priors": fit.priors})
     xr.testing.assert_equal(cases.small_fit(again).posterior, fit.posterior)
 
 

@@ -1,0 +1,4 @@
+"""Repeated measurements, and rates."""
+
+from .counts import FAMILIES, Rates, rates
+from .slopes import Longitudinal, longitudinal

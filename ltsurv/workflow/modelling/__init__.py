@@ -1,0 +1,12 @@
+"""From a recipe to a PyMC model, and from any model to its densities."""
+
+from .builder import ModelBuilder, Term, log_of, logged
+from .building import build, new_model
+from .coefficients import coefficients, slopes_of
+from .factors import Factor, Link, Root
+from .flat import MOST_WHITENED, FlatPosterior
+from .graph import Draws, ModelGraph, distinct_rows
+from .likelihood import Likelihood
+from .origin import Origin
+from .pooling import POOLINGS, Effect, Pooled, adopt_effects, group_effects
+from .recipe import Recipe

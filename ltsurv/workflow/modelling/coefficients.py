@@ -1,0 +1,286 @@
+"""Regression coefficients: declared on the data's scale, sampled centred and decorrelated."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pymc.logprob.transforms import Transform
+from pytensor.tensor import TensorVariable
+
+from ..errors import PriorWarning, listing, warn
+from ..inputs import Design, Prior, ReusableDist, defaults, distribution, shared, undone
+from .builder import ModelBuilder
+
+_GEOMETRY = "(n),(n,n),(n,n),(),(n),(n),(n)"
+
+
+class Decorrelated(Transform):
+    """Sample ``z``, where the coefficients are ``start + root @ z``.
+
+    A transform cannot hold data of its own, so these ride along as the distribution's parameters.
+    """
+
+    name = "decorrelated"
+    ndim_supp = 1
+
+    def forward(self, value: TensorVariable, *inputs: Any) -> TensorVariable:
+        _size, start, _root, inverse, *_ = inputs
+        return inverse @ (value - start)
+
+    def backward(self, value: TensorVariable, *inputs: Any) -> TensorVariable:
+        _size, start, root, *_ = inputs
+        return start + root @ value
+
+    def log_jac_det(self, value: TensorVariable, *inputs: Any) -> TensorVariable:
+        return inputs[4]
+
+
+class Confined(Decorrelated):
+    """The same, with the elements that have bounds then mapped into them.
+
+    The first element, an intercept, makes up for those at the mean covariates.
+    """
+
+    def forward(self, value: TensorVariable, *inputs: Any) -> TensorVariable:
+        lower, upper, means = inputs[5:8]
+        above, below = _distances(value, lower, upper)
+        free = pt.switch(pt.isinf(lower) & pt.isinf(upper), value, pt.log(above) - pt.log(below))
+        return super().forward(free[0].inc(means @ value), *inputs)
+
+    def backward(self, value: TensorVariable, *inputs: Any) -> TensorVariable:
+        lower, upper, means = inputs[5:8]
+        free = super().backward(value, *inputs)
+        u = pt.switch(pt.isinf(lower) & pt.isinf(upper), 0, free)
+        low, high = (pt.switch(pt.isinf(bound), 0, bound) for bound in (lower, upper))
+        rising = low + pt.switch(pt.isinf(upper), pt.exp(u), (high - low) * pt.sigmoid(u))
+        falling = pt.switch(pt.isinf(upper), free, high - pt.exp(-u))
+        inside = pt.switch(pt.isinf(lower), falling, rising)
+        return inside[0].inc(-(means * inside).sum())
+
+    def log_jac_det(self, value: TensorVariable, *inputs: Any) -> TensorVariable:
+        lower, upper = inputs[5:7]
+        above, below = _distances(self.backward(value, *inputs), lower, upper)
+        width = pt.switch(pt.isinf(upper - lower), 1, upper - lower)
+        return inputs[4] + pt.log(above * below / width).sum()
+
+
+def _distances(value: Any, lower: Any, upper: Any) -> tuple[Any, Any]:
+    """How far each value is from its bounds, or 1 where there is none."""
+    return (
+        pt.switch(pt.isinf(lower), 1, value - pt.switch(pt.isinf(lower), 0, lower)),
+        pt.switch(pt.isinf(upper), 1, pt.switch(pt.isinf(upper), 0, upper) - value),
+    )
+
+
+@cache
+def _joint_prior(kinds: tuple[tuple[str, tuple[str, ...]], ...]) -> ReusableDist:
+    """Independent priors on the elements of ``sums @ vector + offset``.
+
+    ``kinds`` lists the distributions in use, each with the names of its parameters. The inputs
+    are the transform's, then ``sums``, its inverse and ``offset``, and then for each kind the
+    positions that have it and their parameters.
+    """
+    skipped = _GEOMETRY.count("(")
+
+    def parts(parameters: Sequence[Any]) -> list[tuple[Any, TensorVariable]]:
+        rest, found = iter(parameters), []
+        for name, keys in kinds:
+            positions, given = next(rest), {key: next(rest) for key in keys}
+            found.append(
+                (positions, distribution(name, None if keys else positions.shape, **given))
+            )
+        return found
+
+    def logp(value: TensorVariable, *inputs: Any) -> Any:
+        sums, _, offset, *parameters = inputs[skipped:]
+        stated = sums @ value + offset
+        each = [
+            pm.logp(part, stated[at] if kinds[1:] else stated) for at, part in parts(parameters)
+        ]
+        return pt.add(*(part.sum() for part in each))
+
+    def draw(*inputs: Any, size: Any) -> Any:
+        _, back, offset, *parameters = inputs[skipped:]
+        stated = pt.zeros_like(offset)
+        for positions, part in parts(parameters):
+            stated = stated[positions].set(part)
+        return back @ (stated - offset)
+
+    vectors = "".join(f",(k{i})" * (1 + len(keys)) for i, (_, keys) in enumerate(kinds))
+    signature = f"{_GEOMETRY},(n,n),(n,n),(n){vectors}->(n)"
+    start = Confined().backward
+    return ReusableDist(
+        "Coefficients",
+        logp,
+        draw,
+        start=lambda *inputs: start(pt.zeros_like(inputs[0]), None, *inputs),
+        signature=signature,
+    )
+
+
+def coefficients(
+    builder: ModelBuilder,
+    name: str,
+    design: Design,
+    *,
+    information: float,
+    unit: float = 1.0,
+    slopes: np.ndarray | None = None,
+    intercept: Prior | None = None,
+    level: float = 0.0,
+    restate: Callable[[str, Prior], Prior] = lambda _, prior: prior,
+) -> TensorVariable:
+    """Declare the coefficients of a design, along the dimension ``name`` with "beta" as "coef".
+
+    ``priors=`` sets all but the intercept under ``name``, or one under ``name[label]``.
+
+    Parameters
+    ----------
+    information : float
+        The rough precision with which the data fix the predictor's mean.
+    unit : float
+        The size of a large change in the predictor.
+    slopes, level : optional
+        Where to start: the slopes, and the predictor at the mean covariates.
+    intercept : Prior, optional
+        The default prior of the predictor at the typical covariates. Given this, the vector begins
+        with the formula's intercept.
+    restate : callable, optional
+        Changes the default of each element, given its name.
+    """
+    start = np.zeros(len(design.names)) if slopes is None else slopes
+    labels, names = list(design.names), design.labelled(name)
+    usual = defaults.slopes(design, names, unit)
+    first = int(intercept is not None and design.intercept)
+    if intercept is not None and design.intercept:
+        usual = [defaults.at_centre(intercept, design, names), *usual]
+        labels, names = ["Intercept", *labels], [f"{name}[Intercept]", *names]
+        start = np.r_[level - design.mean @ start, start]
+    elif intercept is not None:
+        usual, start = _without_intercept(design, intercept, usual, start, level)
+    dim = name.removesuffix("beta") + "coef"
+    builder.model.add_coord(dim, labels)
+
+    usual = list(map(restate, names, usual))
+    common = _each(builder.override(name), name, labels, first)
+    usual[len(usual) - len(common) :] = common
+    priors = dict(zip(names, map(builder.choose, names, usual), strict=True))
+    geometry, builder.start[name] = _geometry(design, list(priors.values()), start, information)
+
+    sums, offset = _sums(builder, priors)
+    tensors = [*map(shared, (*geometry, sums, undone(sums))), offset]
+    bounded = not all(prior.unbounded for prior in priors.values())
+    if offset.owner and not bounded:
+        tensors[0] = tensors[0] - tensors[-2] @ offset
+    kinds: dict[tuple[str, tuple[str, ...]], dict[int, Prior]] = {}
+    for position, prior in enumerate(priors.values()):
+        kinds.setdefault((prior.name, tuple(prior.parameters)), {})[position] = prior
+    for (_, keys), members in kinds.items():
+        tensors.append(pytensor.shared(np.array(list(members))))
+        tensors += [shared([prior.parameters[key] for prior in members.values()]) for key in keys]
+    transform = Confined() if bounded else Decorrelated()
+    vector = _joint_prior(tuple(kinds))(*tensors)
+    return builder.model.register_rv(vector, name, dims=(dim,), default_transform=transform)
+
+
+def _each(prior: Prior | None, name: str, labels: list[str], first: int) -> list[Prior]:
+    """Split a prior on a vector into one for each slope, or for each element if it has so many."""
+    if prior is None:
+        return []
+    shapes = {np.shape(value) for value in prior.parameters.values()} - {()}
+    count = len(labels) if shapes == {(len(labels),)} else len(labels) - first
+    if shapes - {(count,)} or prior.plus:
+        raise ValueError(
+            f'The prior of "{name}" needs one number, or one for each of {labels[first:]}, and '
+            "takes no plus=."
+        )
+    if not count:
+        warn(
+            f'priors["{name}"] covers the slopes, and this formula has none. To set the '
+            f'intercept\'s prior, name it as "{name}[Intercept]".',
+            PriorWarning,
+        )
+    values = {key: np.broadcast_to(value, count) for key, value in prior.parameters.items()}
+    return [Prior(prior.name, **{k: v[i] for k, v in values.items()}) for i in range(count)]
+
+
+def _sums(builder: ModelBuilder, priors: Mapping[str, Prior]) -> tuple[np.ndarray, TensorVariable]:
+    """What the priors are on: a matrix times the vector, plus multiples of other variables."""
+    place = {name: position for position, name in enumerate(priors)}
+    sums = np.eye(len(priors))
+    others: dict[str, np.ndarray] = {}
+    for row, (name, prior) in enumerate(priors.items()):
+        if any(map(np.ndim, prior.parameters.values())) or (prior.plus and not prior.unbounded):
+            raise ValueError(
+                f'The prior of "{name}" needs single numbers as its {listing(prior.parameters)}, '
+                "and must be unbounded to take plus=."
+            )
+        for label in prior.plus.keys() & place.keys():
+            sums[row, place[label]] += prior.plus[label]
+        outside = {label: value for label, value in prior.plus.items() if label not in place}
+        for variable, multiples in builder.multiples(name, outside).items():
+            others.setdefault(variable, np.zeros((len(priors), multiples.size)))[row] = multiples
+    parts = [shared(v) @ pt.atleast_1d(builder.model[k]) for k, v in others.items()]
+    return sums, sum(parts, shared(np.zeros(len(priors))))
+
+
+def _geometry(
+    design: Design, priors: list[Prior], start: np.ndarray, information: float
+) -> tuple[list[Any], np.ndarray]:
+    """The transform's parameters, from the rough posterior covariance, and the starting value."""
+    first, (sums, gram, *_) = len(priors) - len(design.names), design.remainders
+    scales, size = np.array([prior.spread for prior in priors]), np.sqrt(np.diag(gram))
+    precision = information * gram / np.outer(size, size) + np.diag((scales[first:] * size) ** -2.0)
+    own = np.linalg.cholesky(np.linalg.inv(precision))
+    step = (information + (scales[0] ** -2.0 if first and priors[0].default else 0)) ** -0.5
+    root, inverse = step * np.eye(len(priors)), np.eye(len(priors)) / step
+    # With a triangular root, the estimate of the evidence does not depend on the root's choice.
+    turn, triangle = np.linalg.qr((undone(sums) @ (own / size[:, None])).T)
+    turn *= np.sign(np.diag(triangle))
+    root[first:, first:] = undone(sums) @ (own / size[:, None] @ turn)
+    inverse[first:, first:] = turn.T @ (np.linalg.inv(own) * size) @ sums
+    log_size = first * np.log(step) + np.log(np.diag(own) / size).sum()
+
+    lower, upper = np.array([prior.bounds for prior in priors], dtype=float).T
+    bounded = np.isfinite(lower) | np.isfinite(upper)
+    means = np.r_[[0] * first, design.mean] * (first and not bounded[0])
+    inside = np.array([prior.inside(value) for prior, value in zip(priors, start, strict=True)])
+    inside[0] -= means @ (inside - start)
+    root[bounded] = np.eye(len(priors))[bounded]
+    root[0] -= (means * ~bounded) @ root
+    inverse[0] += means / step
+    origin = inside.copy()
+    if bounded.any():
+        inverse, log_size = np.linalg.inv(root), np.linalg.slogdet(root)[1]
+        above, below = (np.where(np.isinf(b), 1, abs(inside - b)) for b in (lower, upper))
+        origin[bounded] = np.log(above / below)[bounded]
+        origin[0] += (means * bounded) @ inside
+    return [origin, root, inverse, log_size, lower, upper, means * bounded], inside
+
+
+def _without_intercept(
+    design: Design, intercept: Prior, slopes: list[Prior], start: np.ndarray, level: float
+) -> tuple[list[Prior], np.ndarray]:
+    """Share the intercept's prior among the columns that stand in for it, as in ``"0 + arm"``."""
+    if not design.names:
+        raise ValueError(f'The formula "{design.formula}" has no terms. Use "1" for no covariates.')
+    sums, gram, average, *_ = design.remainders
+    size = np.sqrt(np.diag(gram))
+    share = np.round(np.linalg.solve(gram / np.outer(size, size), average / size), 10) / size
+    priors = []
+    for part, slope in zip(share, slopes, strict=True):
+        scale = np.hypot(part * intercept.spread, slope.spread)
+        prior = defaults.real(part * intercept.parameters["mu"], scale)
+        priors.append(prior.moved(slope.plus, defaults.AT_CENTRE if part else slope.where))
+    return priors, start + undone(sums) @ share * (level - design.mean @ start)
+
+
+def slopes_of(
+    builder: ModelBuilder, name: str, design: Design, **options: Any
+) -> TensorVariable | None:
+    """Declare a design's slopes, if it has any."""
+    return coefficients(builder, name, design, **options) if design.names else None

@@ -1,0 +1,194 @@
+"""Fill in each `GaussianApproximation`, by finite differences of the model's own likelihood."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pytensor.tensor as pt
+
+from ..numerics import maximise
+from ..parallel import slices
+from .factors import GaussianApproximation
+from .graph import Draws, ModelGraph
+from .likelihood import Likelihood
+
+_NUDGE = 0.02  # of a shared parameter, in its sampler's coordinates
+_STEP = 0.3  # of an effect, in its group's posterior SDs
+_HELD = 2_000_000  # values of effects at once
+_EXACT = 1e-6  # the largest relative error of an approximation that counts as exact
+
+
+def measure(graph: ModelGraph) -> None:
+    """Measure at the starting values. The model's data change, so ``graph`` is then stale."""
+    declared = graph.declared
+    start = graph.unconstrain({name: value[None] for name, value in declared.start.items()})
+    exact = [_Groups(graph, each, start).measure() for each in declared.approximations]
+    declared.exact = len(declared.populations) == 1 and all(exact)
+
+
+class _Groups:
+    """The log-likelihood of one factor's groups, near the start of the other parameters."""
+
+    def __init__(
+        self, graph: ModelGraph, approximation: GaussianApproximation, start: list[np.ndarray]
+    ) -> None:
+        self._graph, self._approximation, self._start = graph, approximation, start
+        self._shape = len(approximation.factor), len(approximation.names)
+        self._reference = self._parameters({})
+        factor, likelihood = approximation.factor, Likelihood.of(graph, self._reference)
+        self._totals = likelihood.by_group(factor.codes, len(factor))
+
+    def _parameters(self, moves: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """All the variables, with some moved from the start by steps (point, element)."""
+        graph, count = self._graph, max(map(len, moves.values()), default=1)
+        values = [np.repeat(value, count, axis=0) for value in self._start]
+        for rv, value in zip(graph.free, values, strict=True):
+            if rv.name in moves:
+                value += graph.declared.steps.get(rv.name, 1) * moves[rv.name].reshape(value.shape)
+        named = graph.constrain(values)
+        # What follows from the effects must follow from those that are tried.
+        free = graph.declared.shared_by_groups(graph.free)
+        return {name: named[name] for name in [rv.name for rv in free] + graph.declared.effects()}
+
+    def _population(self, at: Draws) -> tuple[np.ndarray, np.ndarray]:
+        """The effects' means (point, group, effect), and a root of their covariance."""
+        approximation, (groups, count) = self._approximation, self._shape
+        entries = [*approximation.mean, *approximation.root.values()]
+        purpose = ("population", *approximation.names)
+        found = self._graph.evaluate(purpose, lambda: list(map(pt.as_tensor, entries)), at)
+        found = [np.broadcast_to(v.reshape(len(v), -1), (len(v), groups)) for v in found]
+        root = np.zeros((*found[0].shape, count, count))
+        for (i, j), values in zip(approximation.root, found[count:], strict=True):
+            root[..., i, j] = values
+        return np.stack(found[:count], axis=-1), root
+
+    def _heights(self, at: Draws, mean: np.ndarray, deviations: np.ndarray) -> np.ndarray:
+        """Log-likelihoods (deviation, point, group) at deviations (deviation, group, effect)."""
+        approximation, points = self._approximation, len(mean)
+        draws = {name: np.concatenate([values] * len(deviations)) for name, values in at.items()}
+        linked = (mean + deviations[:, None]).reshape(-1, *self._shape)
+        with np.errstate(all="ignore"):
+            for k, (name, link) in enumerate(
+                zip(approximation.names, approximation.links, strict=True)
+            ):
+                draws[name] = link.natural(linked[..., k], np)
+        return self._totals(draws).reshape(len(deviations), points, -1)
+
+    def measure(self) -> bool:
+        """Fill in the approximation, and say whether it is exact."""
+        approximation, count = self._approximation, self._shape[1]
+        mean, (root,) = self._population(self._reference)
+        peak, axes, curvature = self._peaks(mean, root)
+        stencil = peak + _STEP * np.concatenate(
+            [[0 * peak], *(s * axes.transpose(2, 0, 1) for s in (1, -1))]
+        )
+        to_slope = np.linalg.inv(axes) / (2 * _STEP)
+
+        def derivatives(at: Draws) -> tuple[np.ndarray, np.ndarray]:
+            """The slope (point, group, effect) at the peak, and a sum of curvatures (point)."""
+            heights = self._heights(at, self._population(at)[0], stencil)
+            centre, up, down = np.split(heights, [1, 1 + count])
+            with np.errstate(invalid="ignore"):
+                sound = np.isfinite(heights).all(axis=(0, 1))
+                bend = np.where(sound, 2 * centre - up - down, 0).sum(axis=(0, 2))
+                return np.einsum("kpg,gki->pgi", np.where(sound, up - down, 0), to_slope), bend
+
+        slope = derivatives(self._reference)[0][0] + np.matvec(curvature, peak)
+        slopes, powers = self._couplings(derivatives)
+        for i in range(count):
+            approximation.slope[i].set_value(slope[:, i].copy())
+            for j in range(i + 1):
+                approximation.curvature[i][j].set_value(curvature[:, i, j].copy())
+        first, reference = 0, self._linked(self._reference)[0]
+        for name, coupling in approximation.couplings.items():
+            own = slice(first, first := first + self._reference[name].size)
+            coupling.reference.set_value(reference[own])
+            for i in range(count):
+                coupling.slopes[i].set_value(slopes[own, :, i].T.copy())
+            if coupling.power is not None:
+                coupling.power.set_value(powers[own.start])
+
+        # It is exact if it holds far from where it was measured, with every parameter moved.
+        rng, free = (
+            np.random.default_rng(0),
+            self._graph.declared.shared_by_groups(self._graph.free),
+        )
+        at = self._parameters(
+            {rv.name: rng.uniform(-1, 1, self._reference[rv.name].shape) for rv in free}
+        )
+        change, away = (
+            self._linked(at)[0] - reference,
+            5 * np.matvec(axes, rng.standard_normal(peak.shape)),
+        )
+        there, here = self._heights(at, self._population(at)[0], np.stack([peak + away, peak]))[
+            :, 0
+        ]
+        rise = slope + np.tensordot(change, slopes, 1) - np.matvec(curvature, peak + away / 2)
+        expected = np.exp(powers @ change) * np.vecdot(rise, away)
+        with np.errstate(invalid="ignore"):
+            return bool((abs(there - here - expected) < _EXACT * (25 + abs(expected))).all())
+
+    def _peaks(self, mean: np.ndarray, root: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Each group's posterior mode, a root of its covariance, and the likelihood's curvature."""
+        inverse, starts = np.linalg.inv(root), self._approximation.starts
+        start = [0 * m if s is None else s - m for s, m in zip(starts, mean[0].T, strict=True)]
+
+        def height(standard: np.ndarray) -> np.ndarray:
+            parts = slices(len(standard), _HELD / mean.size)
+            found = [
+                self._heights(self._reference, mean, np.matvec(root, standard[p])) for p in parts
+            ]
+            return np.concatenate(found)[:, 0] - (standard**2).sum(axis=-1) / 2
+
+        unit = np.eye(self._shape[1])
+        found = maximise(
+            height, np.matvec(inverse, np.column_stack(start)), unit / 5, tolerance=0.02, steps=20
+        )
+        # The prior has unit curvature here, and the rest is the likelihood's.
+        values, vectors = np.linalg.eigh(found.root @ found.root.mT)
+        values = np.where((found.remaining < 1)[:, None], values.clip(1e-300, 1), 1)
+        across = inverse.mT @ vectors
+        curvature = (across * (1 / values - 1)[:, None]) @ across.mT
+        return np.matvec(root, found.point), root @ vectors * np.sqrt(values)[:, None], curvature
+
+    def _linked(self, at: Draws) -> np.ndarray:
+        """The coupled parameters on their links' scales, as (point, element)."""
+        size = len(next(iter(at.values())))
+        couplings = self._approximation.couplings.items()
+        parts = [each.link.linked(at[name], np).reshape(size, -1) for name, each in couplings]
+        return np.hstack([np.empty((size, 0)), *parts])
+
+    def _couplings(
+        self, derivatives: Callable[[Draws], tuple[np.ndarray, ...]]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The slopes' derivatives (element, group, effect), and the curvature's powers (element).
+
+        Each parameter moves as its sampler would move it, with an intercept making up for a slope.
+        A step in that slope alone would swamp the differences if its covariate lay far from zero.
+        """
+        couplings = self._approximation.couplings
+        sizes = [self._reference[name].size for name in couplings]
+        total, edges = sum(sizes), np.cumsum(sizes)[:-1]
+        scales = np.repeat([each.power is not None for each in couplings.values()], sizes)
+        moved, changes, powers = (
+            np.empty((total, total)),
+            np.empty((total, *self._shape)),
+            np.zeros(total),
+        )
+        for part in (
+            slices(total, _HELD / (10 * np.prod(self._shape) * self._shape[1])) if total else []
+        ):
+            steps = _NUDGE * np.eye(total)[part]
+            at = self._parameters(
+                dict(zip(couplings, np.hsplit(np.vstack([steps, -steps]), edges), strict=True))
+            )
+            (up, down), (bend_up, bend_down) = (np.split(each, 2) for each in derivatives(at))
+            moved[part] = np.subtract(*np.split(self._linked(at), 2))
+            with np.errstate(all="ignore"):
+                growth = np.where(
+                    scales[part] & (bend_up * bend_down > 0), np.log(bend_up / bend_down), 0
+                )
+            powers[part] = growth / moved[part].diagonal(part.start)
+            half = np.exp(growth / 2)[:, None, None]
+            changes[part] = up / half - down * half
+        slopes = np.linalg.solve(moved, changes.reshape(total, np.prod(self._shape)))
+        return slopes.reshape(changes.shape), powers

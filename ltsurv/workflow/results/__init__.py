@@ -1,0 +1,22 @@
+"""A fit: how it is made, printed, replicated, saved and loaded."""
+
+from . import loading
+from .fits import Fit
+from .fitting import fit, fit_all
+from .format1 import at_mean, coefficients, default, with_factors
+from .groups import effects_for, new_effects, population_map
+from .plotting import (
+    GUIDE,
+    INK,
+    MOST_CURVES,
+    band,
+    canvas,
+    colour,
+    intervals,
+    legend,
+    literal,
+    new_panels,
+    plain_log_ticks,
+    shared_legend,
+)
+from .predictive import check_proper, p_values, posterior_predictive, replicate, sample_prior

@@ -1,0 +1,6 @@
+"""Criteria, refits, comparisons and the evidence."""
+
+from .comparison import compare, elpd
+from .evidence import Evidence, bayes_factor, log_evidence
+from .holdout import Holdout
+from .refits import Refit, refit
