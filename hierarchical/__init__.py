@@ -1,28 +1,7 @@
 """Bayesian hierarchical models: meta-analysis, repeated measurements, rates and ODEs."""
 
-from ltsurv.workflow import (
-    ConvergenceWarning,
-    DataError,
-    DataWarning,
-    Evidence,
-    Fit,
-    LimitError,
-    Prior,
-    PriorWarning,
-    ReliabilityWarning,
-    SamplingError,
-    StorageError,
-    bayes_factor,
-    compare,
-    elpd,
-    fit,
-    fit_all,
-    log_evidence,
-    p_values,
-    posterior_predictive,
-    sample_prior,
-    summarize,
-)
+from ltsurv import workflow
+from ltsurv.workflow import *
 
 from . import book, datasets
 from .loading import load
@@ -40,43 +19,23 @@ from .plots import plot_forest, plot_shrinkage, plot_trajectories
 from .regressions import longitudinal, rates
 
 __all__ = [
-    "ConvergenceWarning",
-    "DataError",
-    "DataWarning",
-    "Evidence",
-    "Fit",
-    "LimitError",
-    "Prior",
-    "PriorWarning",
-    "ReliabilityWarning",
-    "SamplingError",
-    "StorageError",
-    "bayes_factor",
     "book",
-    "compare",
     "datasets",
-    "elpd",
-    "fit",
-    "fit_all",
     "growth",
     "heterogeneity",
     "influence",
     "load",
-    "log_evidence",
     "longitudinal",
     "meta_analysis",
     "new_group",
     "number_needed_to_treat",
     "odds_ratio",
     "ode",
-    "p_values",
     "plot_forest",
     "plot_shrinkage",
     "plot_trajectories",
-    "posterior_predictive",
     "predict",
     "rates",
     "risk_reduction",
-    "sample_prior",
-    "summarize",
 ]
+__all__ += workflow.__all__

@@ -1,4 +1,4 @@
-"""Open a hierarchical fit of format 1. See `ltsurv.workflow.format1`."""
+"""Open a hierarchical fit of format 1. See `ltsurv.workflow.results.format1`."""
 
 from collections.abc import Callable
 from typing import Any

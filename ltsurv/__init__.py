@@ -1,6 +1,6 @@
 """Bayesian survival regression on PyMC."""
 
-from . import datasets, families, paper
+from . import datasets, families, paper, workflow
 from .checks import brier_score, calibration, concordance, kaplan_meier, predictive_check, residuals
 from .distributions import LTE, LTW
 from .families import FAMILIES, Family, Shape, log_transform
@@ -28,67 +28,27 @@ from .predictions import (
     simulate,
     survival,
 )
-from .workflow import (
-    ConvergenceWarning,
-    DataError,
-    DataWarning,
-    Evidence,
-    Fit,
-    LimitError,
-    Prior,
-    PriorWarning,
-    ReliabilityWarning,
-    SamplingError,
-    StorageError,
-    bayes_factor,
-    compare,
-    elpd,
-    fit,
-    fit_all,
-    log_evidence,
-    p_values,
-    posterior_predictive,
-    sample_prior,
-    summarize,
-)
+from .workflow import *
 
 __all__ = [
     "FAMILIES",
     "LTE",
     "LTW",
-    "ConvergenceWarning",
-    "DataError",
-    "DataWarning",
-    "Evidence",
     "Family",
-    "Fit",
-    "LimitError",
-    "Prior",
-    "PriorWarning",
-    "ReliabilityWarning",
-    "SamplingError",
     "Shape",
-    "StorageError",
-    "bayes_factor",
     "brier_score",
     "calibration",
-    "compare",
     "concordance",
     "contrast",
     "cumulative_hazard",
     "cure_fraction",
     "datasets",
-    "elpd",
     "families",
-    "fit",
-    "fit_all",
     "hazard",
     "kaplan_meier",
     "load",
-    "log_evidence",
     "log_transform",
     "mean",
-    "p_values",
     "paper",
     "plot_calibration",
     "plot_coefficients",
@@ -99,15 +59,13 @@ __all__ = [
     "plot_residuals",
     "plot_survival",
     "plot_weibull",
-    "posterior_predictive",
     "predictive_check",
     "quantile",
     "ratios",
     "regression",
     "residuals",
     "rmst",
-    "sample_prior",
     "simulate",
-    "summarize",
     "survival",
 ]
+__all__ += workflow.__all__

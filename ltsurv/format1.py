@@ -1,4 +1,4 @@
-"""Open a survival fit of format 1. See `workflow.format1`."""
+"""Open a survival fit of format 1. See `workflow.results.format1`."""
 
 from typing import Any
 

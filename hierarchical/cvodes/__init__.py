@@ -9,5 +9,3 @@
 from .library import SolverUnavailableError
 from .op import solve
 from .system import System
-
-__all__ = ["SolverUnavailableError", "System", "solve"]

@@ -1,7 +1,7 @@
 """The solver as a PyTensor Op."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pytensor.tensor as pt
@@ -11,12 +11,14 @@ from pytensor.tensor import TensorLike, TensorVariable
 from pytensor.tensor.rewriting.basic import register_specialize
 
 from ltsurv.workflow.numba_backend import numba_njit, register_funcify_and_cache_key
-from ltsurv.workflow.samplers import Cells, Tape, Value, shape_of
 
 from . import library, linking
 from .kernel import solve_draw
 from .library import address_of
 from .system import System
+
+if TYPE_CHECKING:
+    from ltsurv.workflow.samplers import Tape
 
 # The Op's inputs, in order, with their types and dimensions.
 _INPUTS = {
@@ -149,10 +151,10 @@ class Solve(Op):
             return None
         return pt.as_tensor(self.with_sensitivities()(*inputs))[:, 0]
 
-    def taped(self, tape: Tape, *inputs: Value) -> Cells:
+    def taped(self, tape: "Tape", *inputs: Any) -> Any:
         """Record a solve."""
         initial, parameters, constants, group, time, t0, atol = inputs
-        header = [self.link().address, shape_of(initial)[0], len(time), np.size(constants)]
+        header = [self.link().address(initial)[0], len(time), np.size(constants)]
         known = np.r_[time, np.ravel(constants), t0, atol]
         context = np.r_[header, group].astype(np.int64)
         size = (len(time), *self.point_shape)

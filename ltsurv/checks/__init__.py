@@ -3,12 +3,3 @@
 from .estimators import kaplan_meier
 from .predictive import predictive_check, residuals
 from .scores import brier_score, calibration, concordance
-
-__all__ = [
-    "brier_score",
-    "calibration",
-    "concordance",
-    "kaplan_meier",
-    "predictive_check",
-    "residuals",
-]

@@ -4,15 +4,3 @@ from .checks import plot_calibration, plot_predictive, plot_residuals, plot_weib
 from .curves import plot_hazard, plot_survival
 from .estimates import plot_coefficients, plot_curves
 from .families import plot_family
-
-__all__ = [
-    "plot_calibration",
-    "plot_coefficients",
-    "plot_curves",
-    "plot_family",
-    "plot_hazard",
-    "plot_predictive",
-    "plot_residuals",
-    "plot_survival",
-    "plot_weibull",
-]

@@ -3,16 +3,3 @@
 from .contrasts import contrast, ratios
 from .curves import cumulative_hazard, cure_fraction, hazard, survival
 from .lifetimes import mean, quantile, rmst, simulate
-
-__all__ = [
-    "contrast",
-    "cumulative_hazard",
-    "cure_fraction",
-    "hazard",
-    "mean",
-    "quantile",
-    "ratios",
-    "rmst",
-    "simulate",
-    "survival",
-]

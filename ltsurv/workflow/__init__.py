@@ -1,6 +1,6 @@
 """What every model shares: tables, priors, fitting, criteria and storage.
 
-Nothing here knows any particular model.
+Nothing here knows any particular model. Both packages offer the names in ``__all__``.
 """
 
 from .errors import (

@@ -6,9 +6,9 @@ import pytest
 
 import ltsurv as lt
 from ltsurv.censoring import Lifetimes
-from ltsurv.checks import replicate
 from ltsurv.checks.estimators import estimate
 from ltsurv.checks.scores import harrell
+from ltsurv.workflow.results import replicate
 
 pytestmark = pytest.mark.filterwarnings("ignore::ltsurv.ConvergenceWarning")
 

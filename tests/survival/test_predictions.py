@@ -251,8 +251,7 @@ def test_simulated_lifetimes_follow_the_survival_curve():
 def test_lifetimes_simulated_for_many_rows_invert_their_own_uniform_draws(family, given):
     fit, new = veteran(family), pd.DataFrame({"karno": np.linspace(10, 99, 1000)})
     times = flat(lt.simulate(fit, new, given=given, random_seed=1))
-    # With one seed every family spends the same cumulative hazard, which is this one's lifetime.
-    spent = flat(lt.simulate(with_draws(veteran("exponential"), beta=0), new, random_seed=1))
+    spent = fit.generator(1).standard_exponential((len(new), fit.size)).T
     for i in range(0, fit.size, 37):
         p = {name: values[i] for name, values in fit.draws.items()}
         sf = SURVIVAL[family](p["beta"][0] + p["beta"][1] * new["karno"].to_numpy(), p)

@@ -172,7 +172,7 @@ class FlatPosterior:
             rest = np.broadcast_to(latent, (*points.shape[:-1], len(latent)))
             return self(np.concatenate([points, rest], axis=-1))
 
-        # A typical draw lies leading / 2 below the peak, so this is well inside the bulk.
+        # A typical draw lies shared_size / 2 below the peak, so this is well inside the bulk.
         close, steps = max(0.2, self.shared_size / 16), self.steps[: self.shared_size]
         if self._multimodal or (self.rival_modes and self.size == self.shared_size):
             *ends, marks = self.span(range(self.shared_size))
@@ -201,6 +201,6 @@ class FlatPosterior:
 
     @property
     def mode(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """The main mode, and a root of the leading parameters' covariance there, if sound."""
+        """The main mode, and a root of the shared parameters' covariance there, if sound."""
         peaks, sound = self._search
         return (peaks[0].point, peaks[0].root) if sound else None

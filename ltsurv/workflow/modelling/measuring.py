@@ -1,7 +1,5 @@
 """Fill in each `GaussianApproximation`, by finite differences of the model's own likelihood."""
 
-from collections.abc import Callable
-
 import numpy as np
 import pytensor.tensor as pt
 
@@ -21,7 +19,8 @@ def measure(graph: ModelGraph) -> None:
     """Measure at the starting values. The model's data change, so ``graph`` is then stale."""
     declared = graph.declared
     start = graph.unconstrain({name: value[None] for name, value in declared.start.items()})
-    exact = [_Groups(graph, each, start).measure() for each in declared.approximations]
+    with np.errstate(all="ignore"):
+        exact = [_Groups(graph, each, start).measure() for each in declared.approximations]
     declared.exact = len(declared.populations) == 1 and all(exact)
 
 
@@ -33,9 +32,11 @@ class _Groups:
     ) -> None:
         self._graph, self._approximation, self._start = graph, approximation, start
         self._shape = len(approximation.factor), len(approximation.names)
+        self._shared = [rv.name for rv in graph.declared.shared_by_groups(graph.free)]
         self._reference = self._parameters({})
         factor, likelihood = approximation.factor, Likelihood.of(graph, self._reference)
         self._totals = likelihood.by_group(factor.codes, len(factor))
+        self._peak, self._axes, self._curvature = self._peaks()
 
     def _parameters(self, moves: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """All the variables, with some moved from the start by steps (point, element)."""
@@ -46,8 +47,7 @@ class _Groups:
                 value += graph.declared.steps.get(rv.name, 1) * moves[rv.name].reshape(value.shape)
         named = graph.constrain(values)
         # What follows from the effects must follow from those that are tried.
-        free = graph.declared.shared_by_groups(graph.free)
-        return {name: named[name] for name in [rv.name for rv in free] + graph.declared.effects()}
+        return {name: named[name] for name in self._shared + graph.declared.effects()}
 
     def _population(self, at: Draws) -> tuple[np.ndarray, np.ndarray]:
         """The effects' means (point, group, effect), and a root of their covariance."""
@@ -66,83 +66,66 @@ class _Groups:
         approximation, points = self._approximation, len(mean)
         draws = {name: np.concatenate([values] * len(deviations)) for name, values in at.items()}
         linked = (mean + deviations[:, None]).reshape(-1, *self._shape)
-        with np.errstate(all="ignore"):
-            for k, (name, link) in enumerate(
-                zip(approximation.names, approximation.links, strict=True)
-            ):
-                draws[name] = link.natural(linked[..., k], np)
+        for k, name in enumerate(approximation.names):
+            draws[name] = approximation.links[k].natural(linked[..., k], np)
         return self._totals(draws).reshape(len(deviations), points, -1)
 
     def measure(self) -> bool:
         """Fill in the approximation, and say whether it is exact."""
-        approximation, count = self._approximation, self._shape[1]
-        mean, (root,) = self._population(self._reference)
-        peak, axes, curvature = self._peaks(mean, root)
-        stencil = peak + _STEP * np.concatenate(
-            [[0 * peak], *(s * axes.transpose(2, 0, 1) for s in (1, -1))]
-        )
-        to_slope = np.linalg.inv(axes) / (2 * _STEP)
-
-        def derivatives(at: Draws) -> tuple[np.ndarray, np.ndarray]:
-            """The slope (point, group, effect) at the peak, and a sum of curvatures (point)."""
-            heights = self._heights(at, self._population(at)[0], stencil)
-            centre, up, down = np.split(heights, [1, 1 + count])
-            with np.errstate(invalid="ignore"):
-                sound = np.isfinite(heights).all(axis=(0, 1))
-                bend = np.where(sound, 2 * centre - up - down, 0).sum(axis=(0, 2))
-                return np.einsum("kpg,gki->pgi", np.where(sound, up - down, 0), to_slope), bend
-
-        slope = derivatives(self._reference)[0][0] + np.matvec(curvature, peak)
-        slopes, powers = self._couplings(derivatives)
-        for i in range(count):
+        approximation, effects = self._approximation, range(self._shape[1])
+        slope = self._derivatives(self._reference)[0][0] + np.matvec(self._curvature, self._peak)
+        slopes, powers = self._couplings()
+        for i in effects:
             approximation.slope[i].set_value(slope[:, i].copy())
             for j in range(i + 1):
-                approximation.curvature[i][j].set_value(curvature[:, i, j].copy())
+                approximation.curvature[i][j].set_value(self._curvature[:, i, j].copy())
         first, reference = 0, self._linked(self._reference)[0]
         for name, coupling in approximation.couplings.items():
             own = slice(first, first := first + self._reference[name].size)
             coupling.reference.set_value(reference[own])
-            for i in range(count):
+            for i in effects:
                 coupling.slopes[i].set_value(slopes[own, :, i].T.copy())
             if coupling.power is not None:
                 coupling.power.set_value(powers[own.start])
+        return self._is_exact(slope, slopes, powers)
 
-        # It is exact if it holds far from where it was measured, with every parameter moved.
-        rng, free = (
-            np.random.default_rng(0),
-            self._graph.declared.shared_by_groups(self._graph.free),
-        )
-        at = self._parameters(
-            {rv.name: rng.uniform(-1, 1, self._reference[rv.name].shape) for rv in free}
-        )
-        change, away = (
-            self._linked(at)[0] - reference,
-            5 * np.matvec(axes, rng.standard_normal(peak.shape)),
-        )
-        there, here = self._heights(at, self._population(at)[0], np.stack([peak + away, peak]))[
-            :, 0
-        ]
-        rise = slope + np.tensordot(change, slopes, 1) - np.matvec(curvature, peak + away / 2)
+    def _is_exact(self, slope: np.ndarray, slopes: np.ndarray, powers: np.ndarray) -> bool:
+        """Whether it holds far from where it was measured, with every parameter moved."""
+        rng, peak = np.random.default_rng(0), self._peak
+        moves = {name: rng.uniform(-1, 1, self._reference[name].shape) for name in self._shared}
+        at = self._parameters(moves)
+        change = self._linked(at)[0] - self._linked(self._reference)[0]
+        away = 5 * np.matvec(self._axes, rng.standard_normal(peak.shape))
+        heights = self._heights(at, self._population(at)[0], np.stack([peak + away, peak]))
+        rise = slope + np.tensordot(change, slopes, 1) - np.matvec(self._curvature, peak + away / 2)
         expected = np.exp(powers @ change) * np.vecdot(rise, away)
-        with np.errstate(invalid="ignore"):
-            return bool((abs(there - here - expected) < _EXACT * (25 + abs(expected))).all())
+        error = abs(heights[0, 0] - heights[1, 0] - expected)
+        return bool((error < _EXACT * (25 + abs(expected))).all())
 
-    def _peaks(self, mean: np.ndarray, root: np.ndarray) -> tuple[np.ndarray, ...]:
+    def _derivatives(self, at: Draws) -> tuple[np.ndarray, np.ndarray]:
+        """The slope (point, group, effect) at the peak, and a sum of curvatures (point)."""
+        steps = _STEP * self._axes.transpose(2, 0, 1)
+        stencil = self._peak + np.concatenate([0 * steps[:1], steps, -steps])
+        heights = self._heights(at, self._population(at)[0], stencil)
+        centre, up, down = np.split(heights, [1, 1 + len(steps)])
+        sound = np.isfinite(heights).all(axis=(0, 1))
+        bend = np.where(sound, 2 * centre - up - down, 0).sum(axis=(0, 2))
+        along_axes = np.where(sound, up - down, 0) / (2 * _STEP)
+        return np.einsum("kpg,gki->pgi", along_axes, np.linalg.inv(self._axes)), bend
+
+    def _peaks(self) -> tuple[np.ndarray, ...]:
         """Each group's posterior mode, a root of its covariance, and the likelihood's curvature."""
+        mean, (root,) = self._population(self._reference)
         inverse, starts = np.linalg.inv(root), self._approximation.starts
         start = [0 * m if s is None else s - m for s, m in zip(starts, mean[0].T, strict=True)]
 
         def height(standard: np.ndarray) -> np.ndarray:
-            parts = slices(len(standard), _HELD / mean.size)
-            found = [
-                self._heights(self._reference, mean, np.matvec(root, standard[p])) for p in parts
-            ]
+            deviations, parts = np.matvec(root, standard), slices(len(standard), _HELD / mean.size)
+            found = [self._heights(self._reference, mean, deviations[part]) for part in parts]
             return np.concatenate(found)[:, 0] - (standard**2).sum(axis=-1) / 2
 
-        unit = np.eye(self._shape[1])
-        found = maximise(
-            height, np.matvec(inverse, np.column_stack(start)), unit / 5, tolerance=0.02, steps=20
-        )
+        first = np.matvec(inverse, np.column_stack(start))
+        found = maximise(height, first, np.eye(self._shape[1]) / 5, tolerance=0.02, steps=20)
         # The prior has unit curvature here, and the rest is the likelihood's.
         values, vectors = np.linalg.eigh(found.root @ found.root.mT)
         values = np.where((found.remaining < 1)[:, None], values.clip(1e-300, 1), 1)
@@ -157,9 +140,7 @@ class _Groups:
         parts = [each.link.linked(at[name], np).reshape(size, -1) for name, each in couplings]
         return np.hstack([np.empty((size, 0)), *parts])
 
-    def _couplings(
-        self, derivatives: Callable[[Draws], tuple[np.ndarray, ...]]
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _couplings(self) -> tuple[np.ndarray, np.ndarray]:
         """The slopes' derivatives (element, group, effect), and the curvature's powers (element).
 
         Each parameter moves as its sampler would move it, with an intercept making up for a slope.
@@ -169,24 +150,17 @@ class _Groups:
         sizes = [self._reference[name].size for name in couplings]
         total, edges = sum(sizes), np.cumsum(sizes)[:-1]
         scales = np.repeat([each.power is not None for each in couplings.values()], sizes)
-        moved, changes, powers = (
-            np.empty((total, total)),
-            np.empty((total, *self._shape)),
-            np.zeros(total),
-        )
-        for part in (
-            slices(total, _HELD / (10 * np.prod(self._shape) * self._shape[1])) if total else []
-        ):
+        moved, powers = np.empty((total, total)), np.zeros(total)
+        changes = np.empty((total, *self._shape))
+        at_once = _HELD / (10 * np.prod(self._shape) * self._shape[1])
+        for part in slices(total, at_once) if total else []:
             steps = _NUDGE * np.eye(total)[part]
-            at = self._parameters(
-                dict(zip(couplings, np.hsplit(np.vstack([steps, -steps]), edges), strict=True))
-            )
-            (up, down), (bend_up, bend_down) = (np.split(each, 2) for each in derivatives(at))
+            moves = np.hsplit(np.vstack([steps, -steps]), edges)
+            at = self._parameters(dict(zip(couplings, moves, strict=True)))
+            (up, down), (bend_up, bend_down) = (np.split(each, 2) for each in self._derivatives(at))
             moved[part] = np.subtract(*np.split(self._linked(at), 2))
-            with np.errstate(all="ignore"):
-                growth = np.where(
-                    scales[part] & (bend_up * bend_down > 0), np.log(bend_up / bend_down), 0
-                )
+            grows = scales[part] & (bend_up * bend_down > 0)
+            growth = np.where(grows, np.log(bend_up / bend_down), 0)
             powers[part] = growth / moved[part].diagonal(part.start)
             half = np.exp(growth / 2)[:, None, None]
             changes[part] = up / half - down * half

@@ -6,5 +6,3 @@ compiles nothing. A large or unusual one is `compiled`, which takes seconds and 
 """
 
 from .sampler import sample
-
-__all__ = ["sample"]

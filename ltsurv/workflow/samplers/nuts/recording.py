@@ -21,7 +21,7 @@ from ...evaluation import graphs, implementation, ops
 from .callback import Callback
 from .gradient import Gradient, Problem
 from .interpreter import Code
-from .tape import Cells, Tape, Unsuited, Value, shape_of
+from .tape import Cells, Tape, Unsuited, Value
 
 # A tape holds doubles, with truth as 0 or 1, and NumPy's loops on truths do not give those.
 _BY_OTHER_TESTS: dict[Any, Callable[..., Any]] = {
@@ -108,7 +108,7 @@ def _translate(tape: Tape, node: Apply, inputs: list[Value]) -> Any:
     op, (first, *rest) = node.op, inputs
     if isinstance(op, Shape | Shape_i):
         return implementation(node)(first.addresses)
-    if any(0 in shape_of(value) for value in inputs if isinstance(value, Cells)):
+    if any(0 in np.shape(value) for value in inputs if isinstance(value, Cells)):
         raise Unsuited
     if not all(isinstance(v, Cells | np.ndarray | np.generic | int | None) for v in inputs):
         raise Unsuited
@@ -140,7 +140,7 @@ def _translate(tape: Tape, node: Apply, inputs: list[Value]) -> Any:
 
 def _stretched(value: Value, *others: Value) -> Value:
     """A value, broadcast against others."""
-    size = np.broadcast_shapes(*map(shape_of, (value, *others)))
+    size = np.broadcast_shapes(*map((value, *others)))
     if isinstance(value, Cells):
         return Cells(np.broadcast_to(value.addresses, size))
     return np.broadcast_to(value, size)
@@ -149,14 +149,14 @@ def _stretched(value: Value, *others: Value) -> Value:
 def _branch(tape: Tape, condition: Value, yes: Value, no: Value) -> Value:
     if not isinstance(condition, Cells):
         return yes if condition else no
-    if shape_of(yes) != shape_of(no):
+    if np.shape(yes) != np.shape(no):
         raise Unsuited
     return tape.apply(Code.SWITCH, condition, yes, no)
 
 
 def _elementwise(tape: Tape, node: Apply, inputs: list[Value]) -> Value:
     scalar, (first, *rest) = node.op.scalar_op, inputs
-    if any(0 in shape_of(value) for value in inputs):
+    if any(0 in np.shape(value) for value in inputs):
         raise Unsuited
     before, after = node.inputs[0].type.dtype, node.outputs[0].type.dtype
     if after not in ops.DTYPES:
@@ -217,7 +217,7 @@ def _reduction(tape: Tape, node: Apply, value: Cells) -> Cells:
 
 
 def _product(tape: Tape, left: Value, right: Value) -> Cells:
-    if len(shape_of(left)) != 2 or len(shape_of(right)) != 2 or 0 in shape_of(left):
+    if len(np.shape(left)) != 2 or len(np.shape(right)) != 2 or 0 in np.shape(left):
         raise Unsuited
     columns = map(Cells, right.addresses.T) if isinstance(right, Cells) else right.T
     return Cells(np.stack([tape.product(left, column).addresses for column in columns], axis=1))

@@ -28,7 +28,7 @@ def sample(
     target_accept: float,
     rng: np.random.Generator,
 ) -> Chains:
-    """Run NUTS from scattered points, given a centre and a root of the leading covariance."""
+    """Run NUTS from scattered points, given a centre and a root of the shared covariance."""
     centre, root = geometry or (target.start, np.empty((0, 0)))
     with imports.without_collection():
         import nutpie

@@ -26,6 +26,11 @@ class Cells(NamedTuple):
 
     addresses: np.ndarray
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """What ``np.shape`` reads."""
+        return self.addresses.shape
+
 
 Value = Any
 """`Cells`, or a constant array."""
@@ -36,11 +41,6 @@ class _Run(NamedTuple):
 
     first: int
     stride: int
-
-
-def shape_of(value: Value) -> tuple[int, ...]:
-    """The shape of either kind of value."""
-    return value.addresses.shape if isinstance(value, Cells) else np.shape(value)
 
 
 class Tape:
@@ -151,7 +151,7 @@ class Tape:
 
     def product(self, matrix: Value, vector: Value) -> Cells:
         """A matrix times a vector."""
-        count, width = shape_of(matrix)
+        count, width = np.shape(matrix)
         runs = [self._packed(matrix)._replace(stride=8 * width), self._packed(vector)]
         return Cells(self._new(Code.PRODUCT, count, runs))
 
