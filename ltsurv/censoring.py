@@ -83,9 +83,8 @@ def read_times(table: Table, options: Mapping[str, Any]) -> Lifetimes:
             )
         time, last = time
         lower = table.non_negative(time, gap_remedy="Use 0 for a left-censored row.")
-        upper = table.non_negative(
-            last, infinite=True, gap_remedy="Use np.inf for a right-censored row."
-        )
+        remedy = "Use np.inf for a right-censored row."
+        upper = table.non_negative(last, infinite=True, gap_remedy=remedy)
         table.refuse(time, lower > upper, f'is above "{last}"', "Are the bounds swapped?")
     else:
         last, lower = time, table.non_negative(time)

@@ -71,6 +71,5 @@ def log_likelihood(kind: str, hazards: Sequence[Hazard], rows: Mapping[str, Any]
         return pm.logcdf(first.lifetime, upper)
     # A ratio of survivals keeps its accuracy where their difference would underflow.
     start, before = (None, 0.0) if kind == "left_censored" else (lower, log_sf(lower))
-    return before + pt.log1mexp(
-        reduce(pt.add, (each.log_lasting(start, upper) for each in hazards))
-    )
+    lasting = (each.log_lasting(start, upper) for each in hazards)
+    return before + pt.log1mexp(reduce(pt.add, lasting))

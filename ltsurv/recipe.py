@@ -99,9 +99,8 @@ class SurvivalRecipe(Recipe):
             return families.lookup(self.options["family"])
         present = (self.weights > 0) & (self.times.typical > 0)
         events = present & self.times.failed if (present & self.times.failed).any() else present
-        knots = place_knots(
-            self.times.typical[events], self.weights[events], self.options.get("knots")
-        )
+        wanted = self.options.get("knots")
+        knots = place_knots(self.times.typical[events], self.weights[events], wanted)
         return spline(knots) if self.options["family"] == "spline" else log_transform(spline(knots))
 
     def _inputs(self, table: Table | None = None) -> dict[str, np.ndarray]:

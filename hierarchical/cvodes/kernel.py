@@ -33,9 +33,8 @@ SIGNATURE = types.intc(
 )
 SYMBOL = c.PREFIX + "kernel"
 # Calling the kernel by name keeps its code out of every graph's compilation.
-_kernel: Any = types.ExternalFunction(
-    SYMBOL, SIGNATURE.replace(args=(types.intp, *SIGNATURE.args[1:]))
-)
+_WITH_ADDRESS = SIGNATURE.replace(args=(types.intp, *SIGNATURE.args[1:]))
+_kernel: Any = types.ExternalFunction(SYMBOL, _WITH_ADDRESS)
 
 
 @jit

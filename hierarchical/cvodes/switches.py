@@ -24,16 +24,14 @@ class Segmented(NamedTuple):
 def locate_breaks(derivatives: Sequence[sp.Expr], states: Sequence[sp.Symbol]) -> Segmented:
     """Solve every condition on time for its break, and refuse switches that cannot be handled."""
     sides: dict[sp.Expr, sp.Symbol] = {}
-    rewritten = []
+    rewritten, kinks = [], sp.Max | sp.Min | sp.Abs
     for derivative in derivatives:
         derivative = _steps_as_piecewise(derivative)
         # Max, Min and Abs are continuous by construction, so they are expanded after this check.
         for condition in _conditions(derivative):
             if condition.has(*states):
                 _require_continuity(derivative, condition, states)
-        derivative = derivative.replace(
-            lambda node: isinstance(node, sp.Max | sp.Min | sp.Abs), _kink_as_piecewise
-        )
+        derivative = derivative.replace(lambda node: isinstance(node, kinks), _kink_as_piecewise)
         by_side = {
             condition: _by_side(condition, sides)
             for condition in _conditions(derivative)

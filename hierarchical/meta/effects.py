@@ -210,9 +210,8 @@ def influence(
     statistics(full, prob)  # A bad prob is refused before the refits, not after.
     removals = [(np.array([row]), np.ones(1, np.int64)) for row in range(len(recipe.table))]
     with parallel.settings(progressbar=progressbar):
-        refits = refit(
-            fit, Holdout.rows(fit, held_out=False), removals, random_seed, executor, _Pooled
-        )
+        trials = Holdout.rows(fit, held_out=False)
+        refits = refit(fit, trials, removals, random_seed, executor, _Pooled)
     studies = pd.Index(recipe.studies.labels.tolist(), name="left_out")
     effects = np.hstack([mean_effect(recipe, draws) for draws in refits])
     mean, _, *quantiles = statistics(effects, prob)

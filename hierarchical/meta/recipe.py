@@ -43,9 +43,8 @@ def midway(overall: Any, effect: Any, treated: Any) -> Any:
     A trial's total events tell of its overall odds and of nothing else, so a prior on those leaves
     the effect alone, however rare the events or unequal the arms.
     """
-    arms = treated * pt.sinh((overall - effect) / 2) + (1 - treated) * pt.sinh(
-        (overall + effect) / 2
-    )
+    control = (1 - treated) * pt.sinh((overall + effect) / 2)
+    arms = treated * pt.sinh((overall - effect) / 2) + control
     return overall / 2 + pt.arcsinh(arms)
 
 
@@ -145,9 +144,8 @@ class MetaAnalysis(OutcomeRecipe):
 
     def own_effects(self) -> tuple[np.ndarray, np.ndarray]:
         """Each trial's empirical log odds ratio, and its variance."""
-        logit, precision = np.stack(
-            [empirical_logit(self.events[arm], self.patients[arm]) for arm in ARMS], axis=1
-        )
+        by_arm = [empirical_logit(self.events[arm], self.patients[arm]) for arm in ARMS]
+        logit, precision = np.stack(by_arm, axis=1)
         return logit[0] - logit[1], (1 / precision).sum(axis=0)
 
     def inputs(self, table: Table) -> dict[str, np.ndarray]:
@@ -181,9 +179,8 @@ class MetaAnalysis(OutcomeRecipe):
         return {"baseline": baseline} | {k: v for k, v in effects.items() if k != _OVERALL}
 
     def declare(self, builder: ModelBuilder) -> None:
-        logit, precision = np.transpose(
-            [empirical_logit(self.events[arm].sum(), self.patients[arm].sum()) for arm in ARMS]
-        )
+        summed = [empirical_logit(self.events[arm].sum(), self.patients[arm].sum()) for arm in ARMS]
+        logit, precision = np.transpose(summed)
         information = 1 / (1 / precision).sum()
         events, patients = (sum(by.values()) for by in (self.events, self.patients))
         level, certainty = empirical_logit(np.sum(events), np.sum(patients))
@@ -205,14 +202,12 @@ class MetaAnalysis(OutcomeRecipe):
         if self.pooling == "complete":
             mean_effect("effect")
         elif self.pooling == "none":
-            effects.append(
-                Effect("effect", defaults.unrelated(0, defaults.WIDE, self.own_effects()[0]))
-            )
+            unrelated = defaults.unrelated(0, defaults.WIDE, self.own_effects()[0])
+            effects.append(Effect("effect", unrelated))
         else:
             mean = mean_effect("effect_mean")
-            informative = np.count_nonzero((events > 0) & (events < patients)) - len(
-                self.design.names
-            )
+            mixed = (events > 0) & (events < patients)
+            informative = np.count_nonzero(mixed) - len(self.design.names)
             sd = builder.parameter(
                 "effect_sd", defaults.spread(0.5, informative), 0.5, support="positive"
             )
@@ -220,9 +215,8 @@ class MetaAnalysis(OutcomeRecipe):
         group_effects(builder, self.studies, effects)
 
         p = builder.model.named_vars
-        effect = p[self.exchangeable] + (
-            0 if beta is None else shared(self.design.matrix[order]) @ beta
-        )
+        moderated = 0 if beta is None else shared(self.design.matrix[order]) @ beta
+        effect = p[self.exchangeable] + moderated
         if self.exchangeable != "effect":
             pm.Deterministic("effect", effect, dims="study")
         if name == _OVERALL:

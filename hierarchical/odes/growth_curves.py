@@ -102,9 +102,8 @@ class GrowthRecipe(ODERecipe):
         if options["t0"] is None:
             options["t0"] = time.min()
         method = solved_by(solver, *_CURVES[curve])
-        return Specification.of(
-            **options, **method, parameters=parameters, initial={"size": "initial_size"}
-        )
+        initial = {"size": "initial_size"}
+        return Specification.of(**options, **method, parameters=parameters, initial=initial)
 
     def title(self) -> str:
         return f"{self.options['curve'].capitalize()} growth"

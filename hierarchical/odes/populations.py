@@ -125,9 +125,8 @@ def _population(
     spare = count - len(guess.slopes)
     # One or two groups say next to nothing about the spread.
     spread = max(guess.spread, unknown.unit / 10) if spare > 2 else unknown.unit
-    sd = builder.parameter(
-        unknown.sd, defaults.spread(unknown.unit, spare), spread, support="positive"
-    )
+    sd_prior = defaults.spread(unknown.unit, spare)
+    sd = builder.parameter(unknown.sd, sd_prior, spread, support="positive")
     prior = builder.choose(name, default, unknown.support)
     if (on_link := unknown.on_link(prior)) is None:
         _level(builder, unknown, default, guess)

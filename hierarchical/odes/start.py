@@ -148,9 +148,8 @@ class LeastSquares:
             squares = self._squares(curves, inside.reshape(-1, *fit.z.shape))
             misfit = (squares / fit.variance[:, None]).sum(axis=1).reshape(z.shape[:-1])
             spread = np.where(self._varies, fit.spread, np.inf)
-            return (
-                -(misfit + (((z - fit.mean) / spread) ** 2 + 100 * (z - inside) ** 2).sum(-1)) / 2
-            )
+            penalty = ((z - fit.mean) / spread) ** 2 + 100 * (z - inside) ** 2
+            return -(misfit + penalty.sum(-1)) / 2
 
         return height
 

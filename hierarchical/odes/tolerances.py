@@ -46,9 +46,8 @@ def _stated_sizes(
     sizes = []
     for state, name in spec.initial.items():
         seen = np.abs(measured.get(state, np.zeros(1)))
-        found = np.abs(
-            np.r_[typical[name], seen.min() if spec.error == "lognormal" else seen.max()]
-        )
+        extreme = seen.min() if spec.error == "lognormal" else seen.max()
+        found = np.abs(np.r_[typical[name], extreme])
         sizes.append(found[found > 0].min(initial=np.inf))
     return np.array(sizes)
 

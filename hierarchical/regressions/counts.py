@@ -128,9 +128,8 @@ class Rates(OutcomeRecipe):
         else:
             centre = np.log(self.crude_rate)
             population = self._centred(defaults.unrelated(centre, defaults.WIDE, rough, log=True))
-        effect = Effect(
-            name, population, Link.LOG, rough - design.mean @ slopes, bool(design.names)
-        )
+        at_zero = rough - design.mean @ slopes
+        effect = Effect(name, population, Link.LOG, at_zero, bool(design.names))
         group_effects(builder, groups, [effect])
         if name != "group_rate":
             own = pt.exp(log_of(p, name) + shared(self._of_groups) @ p["beta"])

@@ -136,9 +136,8 @@ class Longitudinal(OutcomeRecipe):
             a = builder.parameter(f"intercept{suffix}", level, intercept, step=step)
         if self.pooling == "partial":
             root = self._root(builder, scatter)
-            lines = zip(
-                self.exchangeable, (Pooled(a, root[0, 0]), Pooled(b, root[1, 1])), strict=True
-            )
+            populations = (Pooled(a, root[0, 0]), Pooled(b, root[1, 1]))
+            lines = zip(self.exchangeable, populations, strict=True)
             group_effects(builder, self.groups, [Effect(*each) for each in lines], root)
         for name, matrix in self._of_groups.items():
             own = builder.model[f"adjusted_{name}"] + shared(matrix) @ beta

@@ -46,9 +46,8 @@ def _coarsened(sample: Lifetimes, points: int) -> Lifetimes:
     entry = np.maximum(np.minimum(np.searchsorted(grid, sample.entry), upper - 1), 0)
     kind, keys = pd.factorize((np.maximum(lower, entry) * len(grid) + upper) * len(grid) + entry)
     lower, upper, entry = np.unravel_index(keys, (len(grid),) * 3)
-    return Lifetimes(
-        grid[lower], grid[upper], np.where(entry, grid[entry], 0), np.bincount(kind, sample.weights)
-    )
+    counts = np.bincount(kind, sample.weights)
+    return Lifetimes(grid[lower], grid[upper], np.where(entry, grid[entry], 0), counts)
 
 
 def estimate(sample: Lifetimes, *, rough: bool = False) -> Steps:

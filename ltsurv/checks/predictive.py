@@ -190,9 +190,8 @@ def predictive_check(
     sample = recipe.times.take(rows)._replace(weights=np.ones(len(rows)))
     if times is None:
         seen = np.union1d(0, sample.last_seen)
-        times = (
-            seen if sample.bracketed.any() and len(seen) <= 100 else np.linspace(0, seen[-1], 100)
-        )
+        by_inspection = sample.bracketed.any() and len(seen) <= 100
+        times = seen if by_inspection else np.linspace(0, seen[-1], 100)
     at = np.atleast_1d(numbers("times", times))
     lower, upper = _replicated(fit, rows, life_table, rng, unfitted(fit, default="new"))
 

@@ -110,9 +110,8 @@ def _risks(
     fit: Fit, frame: Any, sample: Lifetimes, at: np.ndarray, frailty: Frailty, **options: Any
 ) -> np.ndarray:
     """Each row's chance of failing by each horizon, given its entry."""
-    people = Cohort(
-        fit, frame, sample.entry, frailty=unfitted(fit, frailty), random_seed=0, **options
-    )
+    chosen = unfitted(fit, frailty)
+    people = Cohort(fit, frame, sample.entry, frailty=chosen, random_seed=0, **options)
     risk = Quantity(lambda m, *_: -np.expm1(m.log_sf(at[None, :, None])), at.size, smooth="itself")
     return posterior_mean(people, risk)[people.kind]
 
@@ -178,9 +177,8 @@ def brier_score(
         failed, inverse = _outcomes(sample.take(rows), time)
         weights = inverse * sample.weights[rows]
         observed = np.average(failed, weights=weights)
-        scores.append(
-            [np.average((failed - risk[rows]) ** 2, weights=weights), observed * (1 - observed)]
-        )
+        brier = np.average((failed - risk[rows]) ** 2, weights=weights)
+        scores.append([brier, observed * (1 - observed)])
     table = pd.DataFrame(scores, pd.Index(at, name="horizon"), ["brier", "null"])
     return table.assign(skill=1 - table["brier"] / table["null"])
 

@@ -60,9 +60,8 @@ def spline(knots: np.ndarray) -> Family:
     # Taylor coefficients at the start of each piece, shaped (power, piece, spline).
     hazard = np.stack([curves(breaks, nu=n) / [1, 1, 2, 6][n] for n in range(4)])
     hazard[1:, -1] = 0
-    integral = np.concatenate(
-        [curves.antiderivative()(breaks)[None], hazard / np.arange(1, 5)[:, None, None]]
-    )
+    by_power = hazard / np.arange(1, 5)[:, None, None]
+    integral = np.concatenate([curves.antiderivative()(breaks)[None], by_power])
     unit, starts = shared(knots[-1]), shared(breaks)
     hazard_table, integral_table = shared(hazard), shared(integral * knots[-1])
 

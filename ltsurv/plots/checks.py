@@ -57,17 +57,15 @@ def plot_weibull(
             shown += list(100 * (1 - survival[inside]))
             ax.plot(time[inside], 100 * (1 - survival[inside]), "o", markersize=4, color=colour(j))
             seen, start = group.sample.last_seen, first_entry(group)
-            grid = np.geomspace(
-                max(seen[seen > start].min() / 1.2, start * 1.001), seen.max() * 1.2, 60
-            )
+            earliest = max(seen[seen > start].min() / 1.2, start * 1.001)
+            grid = np.geomspace(earliest, seen.max() * 1.2, 60)
             options = {"given": start, "life_table": life_table, "draws": draws}
             failed = 100 * (1 - group_curve("survival", fit, None, group, grid, **options))
             label = group.label or "Model"
             band(ax, grid, failed, colour=colour(j), label=label, prob=prob, among=len(groups))
         ink = INK if len(groups) > 1 else colour(0)
-        ax.plot(
-            [], [], "o", markersize=4, color=ink, label=estimator_name(survival_recipe(fit).times)
-        )
+        estimator = estimator_name(survival_recipe(fit).times)
+        ax.plot([], [], "o", markersize=4, color=ink, label=estimator)
         ax.set_xscale("log")
         ax.set_yscale("function", functions=(_weibull_paper, lambda y: -100 * np.expm1(-np.exp(y))))
         ax.set_yticks(_PERCENTS, [f"{percent:g}" for percent in _PERCENTS])

@@ -120,9 +120,8 @@ def _observed(groups: dict[str, list[Group]], shared: bool) -> list[Observed]:
     first = next(iter(groups.values()))
     if shared:
         styles = _group_styles(first, len(groups))
-        return [
-            (g.label, g.sample, style) for g, style in zip(first, styles, strict=True) if g.sample
-        ]
+        styled = zip(first, styles, strict=True)
+        return [(g.label, g.sample, style) for g, style in styled if g.sample]
     return [
         (
             ", ".join(filter(None, (title, group.label))),
@@ -174,9 +173,7 @@ def _plot(
     earliest = min(first_entry(group) for own in each.values() for group in own)
     start = earliest if given is None else number("given", given)
     grid = _grid(times, start, follow_up, name)
-    relative = [
-        title for title, fit in models.items() if survival_recipe(fit).background is not None
-    ]
+    relative = [k for k, fit in models.items() if survival_recipe(fit).background is not None]
     relative = relative if options["life_table"] is None else []
     net = len(relative) == len(models)
     curves = {
@@ -188,9 +185,8 @@ def _plot(
         ]
         for title, fit in models.items()
     }
-    shared = new is not None or all(
-        own is groups or _same_data(own, groups) for own in each.values()
-    )
+    alike = (own is groups or _same_data(own, groups) for own in each.values())
+    shared = new is not None or all(alike)
     observed = _observed(each, shared)
 
     with canvas(ax) as ax:

@@ -52,9 +52,8 @@ def plot_curves(draws: xr.DataArray, *, prob: float = 0.95, ax: "Axes | None" = 
     >>> lt.plot_curves(lt.contrast(fit, "trt", "hazard", times=[10, 100], draws=200)).get_ylabel()
     'Hazard ratio'
     """
-    along = next(
-        (dim for dim in ("time", "horizon", "q") if dim in getattr(draws, "dims", ())), None
-    )
+    dims = getattr(draws, "dims", ())
+    along = next((dim for dim in ("time", "horizon", "q") if dim in dims), None)
     if along is None:
         raise ValueError("plot_curves needs a prediction made at a list of times=, horizon= or q=.")
     draws = draws.sortby(along).transpose("chain", "draw", ..., along)

@@ -60,9 +60,8 @@ class _Area:
         background = self.mixture.background
         if background is None:
             return np.ones((1, 1, 1))
-        return np.exp(
-            background.cumulative(self.start) - background.cumulative(self.start + elapsed)
-        )[0]
+        later = background.cumulative(self.start + elapsed)
+        return np.exp(background.cumulative(self.start) - later)[0]
 
     def _add(self, left: np.ndarray, right: np.ndarray, depth: int = 0) -> None:
         nodes, to_coefficients = _rule()

@@ -159,9 +159,8 @@ def interpolate(
                 for i, centre, half in zip(axes, centres, halves, strict=True)
             ]
             series = np.ascontiguousarray(series[(slice(None), *kept)])
-            return Interpolant(
-                series, places, np.where(infinite, corner, 0).reshape(len(series), -1)
-            )
+            infinities = np.where(infinite, corner, 0).reshape(len(series), -1)
+            return Interpolant(series, places, infinities)
         if values.size > _MOST_VALUES:
             return None
         degrees[int(np.argmax(errors))] *= 2

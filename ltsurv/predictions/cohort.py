@@ -108,9 +108,8 @@ class Cohort:
         self._start = self._read_start(given, table)
         self._one_start = bool((self._start == self._start[0]).all())
         self.same_course = self._one_start and life_table is None
-        self.thinned_to_survivors = bool(
-            np.isscalar(given) and not isinstance(given, str) and given
-        )
+        is_number = np.isscalar(given) and not isinstance(given, str)
+        self.thinned_to_survivors = bool(is_number and given)
         self.family: Family | Averaged = recipe.family
         self.nodes, family = 1, recipe.family
         if is_averaged(fit, table, frailty):
@@ -153,9 +152,8 @@ class Cohort:
         if column is None or column not in table:
             return np.ones(len(table))
         weights = table.non_negative(column)
-        table.refuse(
-            column, np.full(len(table), not weights.any()), "is zero", "Give some row a weight."
-        )
+        all_zero = np.full(len(table), not weights.any())
+        table.refuse(column, all_zero, "is zero", "Give some row a weight.")
         return weights
 
     def _draws(self, some: slice) -> dict[str, np.ndarray]:

@@ -114,9 +114,8 @@ def contrast(
     compare, sign = (np.divide, "/") if kind == "ratio" else (np.subtract, "-")
     with np.errstate(all="ignore"):
         parts = [base.copy(data=compare(predict(level).values, base.values)) for level in others]
-    labels = pd.Index(
-        [f"{level} {sign} {reference}" for level in others], name="contrast", dtype=object
-    )
+    names = [f"{level} {sign} {reference}" for level in others]
+    labels = pd.Index(names, name="contrast", dtype=object)
     result = xr.concat(parts, labels).transpose("chain", "draw", ...)
     result["contrast"].attrs["long_name"] = str(column)
     if quantity in ("mean", "rmst", "quantile") and (share := float(result.isnull().mean())):

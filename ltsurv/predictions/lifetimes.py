@@ -152,9 +152,8 @@ def simulate(
     if not standardize:
         people.draw_frailties()
     chance = [np.log(rng.standard_exponential(shape))]
-    chance += (
-        [rng.standard_exponential(shape)] if life_table is not None and not standardize else []
-    )
+    if life_table is not None and not standardize:
+        chance.append(rng.standard_exponential(shape))
 
     def lifetime(person: Mixture, _: slice, log_spent: np.ndarray, *rest: Any) -> np.ndarray:
         other = np.array(np.inf)

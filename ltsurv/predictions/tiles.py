@@ -70,9 +70,8 @@ class _Tile:
         """The smooth form in the parameters, for rows that differ only in those."""
         found = interpolate(self._smooth, at, by_draw=False) if len(at) <= _MOST_GRIDDED else None
         # An extra argument ranges so widely that a grid for each draw would seldom repay itself.
-        return (
-            found if found or self.quantity.extra else interpolate(self._smooth, at, by_draw=True)
-        )
+        settled = found or self.quantity.extra
+        return found if settled else interpolate(self._smooth, at, by_draw=True)
 
     def _interpolated(self, at: Arguments) -> np.ndarray:
         """As `_exact`, through a series wherever one converges and repays itself."""
@@ -167,14 +166,12 @@ def posterior_mean(people: Cohort, quantity: Quantity, draws: slice = slice(None
         quantity = quantity._replace(smooth=None)
 
     def mean(rows: slice) -> np.ndarray:
-        return np.concatenate(
-            [v.mean(axis=2) for _, v in _Tile(people, quantity, rows, draws).by_row()]
-        )
+        tile = _Tile(people, quantity, rows, draws)
+        return np.concatenate([v.mean(axis=2) for _, v in tile.by_row()])
 
     size = len(range(people.fit.size)[draws])
-    return np.concatenate(
-        in_threads(mean, slices(len(people.weights), _HELD // size), "Predicting")
-    )
+    blocks = slices(len(people.weights), _HELD // size)
+    return np.concatenate(in_threads(mean, blocks, "Predicting"))
 
 
 def coarsen(people: Cohort, most: int, times: np.ndarray) -> None:

@@ -95,5 +95,8 @@ def regression(rng, family, rows=40, follow_up=3.0, groups=0, cure=False, kind="
         table["lower"] = np.where(table["event"], np.floor(table["time"] / gap) * gap, end)
         table["upper"] = np.where(table["event"], table["lower"] + gap, np.inf)
         options = {"time": ("lower", "upper")}
+    priors["beta[Intercept]"] = priors["beta"]
+    if cure:
+        priors["cure_beta[Intercept]"] = priors.pop("cure_beta")
     options |= {"cure": "1" if cure else None, "knots": KNOTS if family == "spline" else None}
     return lt.regression(table, "x + arm", family=family, priors=priors, **options), truth

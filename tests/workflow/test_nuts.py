@@ -201,7 +201,7 @@ def test_two_processes_can_fill_one_compile_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTENSOR_FLAGS", f"base_compiledir={tmp_path}")
     code = (
         "import ltsurv as lt, pymc as pm\n"
-        "from ltsurv.workflow.nuts import compiled, tape\n"
+        "from ltsurv.workflow.samplers.nuts import compiled, tape\n"
         "tape.MOST_WORK = 0\n"
         "compile, made = compiled._compile, []\n"
         "compiled._compile = lambda *graph: made.append(compile(*graph)) or made[-1]\n"

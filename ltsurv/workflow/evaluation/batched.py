@@ -64,9 +64,8 @@ class Batched:
         copies = graphs.detach(expressions, dict(zip(given, fresh, strict=True)))
         width, count = len(parameters), len(outputs)
         by_row = [[data.index(v) for v in variables] for _, variables in terms]
-        self.graph = stages.Expressions(
-            fresh[:width], fresh[width:], copies[:count], copies[count:], by_row
-        )
+        parts = (fresh[:width], fresh[width:], copies[:count], copies[count:])
+        self.graph = stages.Expressions(*parts, by_row)
         key = (graphs.structure(copies, fresh)[0], width, count, *map(tuple, by_row))
         self.proof = graphs.cached(key, partial(proof.Proof, "Evaluation of many draws at once"))
         self._kind = SinglePrecisionBatch if single else BoundBatch
@@ -315,8 +314,7 @@ def _scatter(places: np.ndarray) -> Callable[[np.ndarray, np.ndarray], None]:
 
     def add(result: np.ndarray, values: np.ndarray) -> None:
         values = values if in_order else values[:, order]
-        result[:, where] += (
-            values if len(targets) == len(order) else np.add.reduceat(values, starts, 1)
-        )
+        distinct = len(targets) == len(order)
+        result[:, where] += values if distinct else np.add.reduceat(values, starts, 1)
 
     return add

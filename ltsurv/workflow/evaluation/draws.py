@@ -28,9 +28,8 @@ def at_draws(
         name: pt.tensor(dtype=v.dtype.name, shape=(None,) * (v.ndim - 1))
         for name, v in draws.items()
     }
-    inputs = {
-        name: pt.tensor(dtype=v.dtype.name, shape=(None,) * v.ndim) for name, v in rows.items()
-    }
+    types = {name: pt.TensorType(v.dtype.name, (None,) * v.ndim) for name, v in rows.items()}
+    inputs = {name: kind() for name, kind in types.items()}
     size, results = len(next(iter(draws.values()))), []
     for expression in map(pt.as_tensor, function(parameters, inputs)):
         used = set(ancestors([expression]))
@@ -54,6 +53,5 @@ def at_draws(
 
 def check_size(values: float) -> None:
     """Refuse a prediction that would not fit in memory."""
-    limits.PREDICTION.check(
-        values, "The prediction would hold", "Predict for fewer rows, or use fit.thinned(400)."
-    )
+    remedy = "Predict for fewer rows, or use fit.thinned(400)."
+    limits.PREDICTION.check(values, "The prediction would hold", remedy)

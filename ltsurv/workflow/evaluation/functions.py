@@ -87,9 +87,8 @@ def implementation(node: Apply, single: bool = False) -> Callable[..., Any]:
         return _matmul
     if core and hasattr(core, "batched"):
         return core.batched
-    looped = isinstance(op, Blockwise) and (
-        plain.has_inner_graph(op) or not hasattr(core, "gufunc_signature")
-    )
+    has_gufunc = hasattr(core, "gufunc_signature")
+    looped = isinstance(op, Blockwise) and (plain.has_inner_graph(op) or not has_gufunc)
     run = _each_in_batch(node) if looped else plain.perform(node, compiled=True)
     if node.nout > 1:
         return run
@@ -213,9 +212,8 @@ class NumpyFunction:
         self._outputs = graphs.detach(outputs, dict(zip(inputs, self._inputs, strict=True)))
         self._steps = Steps(self._inputs, graphs.rebuild(self._outputs, {}, ops.spell_out))
         key = graphs.structure(self._outputs, self._inputs)[0]
-        self._proof = graphs.cached(
-            (key, NumpyFunction), partial(proof.Proof, "The NumPy evaluator")
-        )
+        unproved = partial(proof.Proof, "The NumPy evaluator")
+        self._proof = graphs.cached((key, NumpyFunction), unproved)
 
     @cached_property
     def _plain(self) -> plain.Plain:

@@ -101,9 +101,8 @@ def structure(
     def number(variable: Variable) -> int:
         if variable not in numbers:
             numbers[variable] = len(numbers)
-            parts.append(
-                _constant_key(variable) if isinstance(variable, Constant) else variable.type
-            )
+            constant = isinstance(variable, Constant)
+            parts.append(_constant_key(variable) if constant else variable.type)
             if isinstance(variable, SharedVariable) and not isinstance(variable.type, RandomType):
                 data.append(variable)
         return numbers[variable]
@@ -190,9 +189,8 @@ def rebuild(
         elif isinstance(node.op, ViewOp):
             seen[key] = inputs
         elif isinstance(node.op, CheckParameterValue):
-            seen[key] = [
-                pt.switch(reduce(pt.and_, map(pt.as_tensor, inputs[1:])), inputs[0], -np.inf)
-            ]
+            valid = reduce(pt.and_, map(pt.as_tensor, inputs[1:]))
+            seen[key] = [pt.switch(valid, inputs[0], -np.inf)]
         elif node.op == pt.pow and _is_two(inputs[1]) and inputs[0].type == node.outputs[0].type:
             seen[key] = [pt.sqr(inputs[0])]
         elif node.op == pt.add and node.outputs[0].dtype == "bool":

@@ -76,6 +76,5 @@ def at_centre(prior: Prior, design: Design | None, names: Sequence[str]) -> Prio
     """A prior of an intercept, moved to a design's typical covariates."""
     if design is None or not design.names:
         return prior
-    return prior.moved(
-        {**prior.plus, **dict(zip(names, design.remainders.centre, strict=True))}, AT_CENTRE
-    )
+    centre = dict(zip(names, design.remainders.centre, strict=True))
+    return prior.moved({**prior.plus, **centre}, AT_CENTRE)

@@ -57,26 +57,23 @@ class ReusableDist:
 
     def dist(self, *parameters: Any, **options: Any) -> TensorVariable:
         """A new ``pm.CustomDist.dist``, which takes PyMC's ``size`` and ``shape``."""
-        return self._complete(
-            len(parameters), pm.CustomDist.dist(*parameters, **self._options, **options)
-        )
+        variable = pm.CustomDist.dist(*parameters, **self._options, **options)
+        return self._complete(len(parameters), variable)
 
     def variable(self, name: str, *parameters: Any, **options: Any) -> TensorVariable:
         """A new ``pm.CustomDist`` in the current model."""
         if self._positive and options.get("observed") is None:
             options.setdefault("default_transform", pm.distributions.transforms.log)
-        return self._complete(
-            len(parameters), pm.CustomDist(name, *parameters, **self._options, **options)
-        )
+        variable = pm.CustomDist(name, *parameters, **self._options, **options)
+        return self._complete(len(parameters), variable)
 
     def _complete(self, count: int, variable: TensorVariable) -> TensorVariable:
         # A symbolic Op's inputs begin with the size, and any other's with the generator as well.
         skip = 1 if self.draw is not None else 2
         for dispatcher, function in self._dispatched:
             if function is not None:
-                dispatcher.register(type(variable.owner.op))(
-                    lambda _, value, *inputs, f=function, **__: f(value, *inputs[skip:][:count])
-                )
+                register = dispatcher.register(type(variable.owner.op))
+                register(lambda _, x, *inputs, f=function, **__: f(x, *inputs[skip:][:count]))
         return variable
 
     def __call__(self, *parameters: TensorVariable) -> TensorVariable:

@@ -74,9 +74,8 @@ class Expression:
         self._check(self._tree, marked=False)
         calls = [node for node in ast.walk(self._tree) if isinstance(node, ast.Call)]
         self.basis = any(_called(call) in _BASES for call in calls)
-        self.powers = any(
-            _called(call) == "poly" and len(call.args) + len(call.keywords) > 2 for call in calls
-        )
+        polynomials = [call for call in calls if _called(call) == "poly"]
+        self.powers = any(len(call.args) + len(call.keywords) > 2 for call in polynomials)
         self.degree = _degree(self._tree)
 
     @property

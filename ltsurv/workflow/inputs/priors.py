@@ -213,6 +213,5 @@ class Prior:
         lower, upper = (np.asarray(bound, dtype=float) for bound in self.bounds)
         with np.errstate(invalid="ignore"):
             margin = np.minimum((upper - lower) / 10, np.maximum(np.abs(value), 1e-3) / 10)
-            return np.select(
-                [value <= lower, value >= upper], [lower + margin, upper - margin], value
-            )
+            outside = [value <= lower, value >= upper]
+            return np.select(outside, [lower + margin, upper - margin], value)

@@ -211,9 +211,7 @@ class ModelBuilder:
         """Those that do not have a value for each group of a factor, or by default of any."""
         grouped = set(self.factors if factor is None else [factor.dim])
         dims = self.model.named_vars_to_dims
-        return [
-            variable for variable in variables if grouped.isdisjoint(dims.get(variable.name, ()))
-        ]
+        return [each for each in variables if grouped.isdisjoint(dims.get(each.name, ()))]
 
     def effects(self, factor: Factor | None = None) -> list[str]:
         """The variables that a new group draws from its population, in a factor or in all."""

@@ -98,9 +98,7 @@ def _joint_prior(kinds: tuple[tuple[str, tuple[str, ...]], ...]) -> ReusableDist
     def logp(value: TensorVariable, *inputs: Any) -> Any:
         sums, _, offset, *parameters = inputs[skipped:]
         stated = sums @ value + offset
-        each = [
-            pm.logp(part, stated[at] if kinds[1:] else stated) for at, part in parts(parameters)
-        ]
+        each = (pm.logp(p, stated[at] if kinds[1:] else stated) for at, p in parts(parameters))
         return pt.add(*(part.sum() for part in each))
 
     def draw(*inputs: Any, size: Any) -> Any:

@@ -144,9 +144,8 @@ class FlatPosterior:
     def check_start(self) -> None:
         """Refuse a model that has no density where the search would begin."""
         if not np.isfinite(self(self.start[None])[0]):
-            at = {
-                k: np.round(v[0], 4).tolist() for k, v in self.draws(self.start[None], None).items()
-            }
+            named = self.draws(self.start[None], None)
+            at = {k: np.round(v[0], 4).tolist() for k, v in named.items()}
             shown = ", ".join(
                 f"{name} = {value}" for name, value in at.items() if np.size(value) < 9
             )

@@ -178,13 +178,11 @@ class ModelGraph:
         """The log densities of free or observed variables, as expressions of the free ones."""
         # pm.logp may copy a variable's parents, which would cut them off from their draws.
         stand_ins = {rv: rv.type() for rv in self.free}
-        values = stand_ins | {
-            v: self.model.rvs_to_values[v] for v in variables if v not in stand_ins
-        }
+        own = {v: self.model.rvs_to_values[v] for v in variables if v not in stand_ins}
+        values = stand_ins | own
         found = conditional_logp(values)
-        return graphs.rebuild(
-            [found[values[v]] for v in variables], {s: rv for rv, s in stand_ins.items()}
-        )
+        originals = {s: rv for rv, s in stand_ins.items()}
+        return graphs.rebuild([found[values[v]] for v in variables], originals)
 
     def log_prior(self, draws: Draws) -> dict[str, np.ndarray]:
         """The log prior density of each free variable that is not a group's effect."""

@@ -234,9 +234,8 @@ class _Observed(Likelihood):
             observed[rv.name] = xr.DataArray(values, coords or None)
             # A multivariate density has summed over the last dimensions.
             kept = coords[: term.ndim - 1]
-            terms[rv.name] = xr.DataArray(
-                term.reshape(*shape, *term.shape[1:]), dict(kept), [*_SAMPLE, *dims[: len(kept)]]
-            )
+            by_chain = term.reshape(*shape, *term.shape[1:])
+            terms[rv.name] = xr.DataArray(by_chain, dict(kept), [*_SAMPLE, *dims[: len(kept)]])
         return xr.Dataset(terms), xr.Dataset(observed)
 
 

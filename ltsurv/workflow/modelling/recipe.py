@@ -108,7 +108,7 @@ class Recipe(ABC):
 
     @abstractmethod
     def declare(self, builder: ModelBuilder) -> None:
-        """Write the priors and the likelihood of the rows with ``statement.weights`` above 0."""
+        """Write the priors and the likelihood of the rows with ``builder.weights`` above 0."""
 
     @abstractmethod
     def outcome(self) -> dict[str, np.ndarray]:

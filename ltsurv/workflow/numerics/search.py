@@ -226,9 +226,8 @@ class Search:
     def _modes(self) -> list[Peak]:
         # A climb that never settled and left the prior behind went down the neck of a funnel.
         low, _, high, _ = self._span
-        funnel = any(
-            not p.interior and ((p.point < low) | (p.point > high)).any() for p in self.ends[:1]
-        )
+        astray = [p.point for p in self.ends[:1] if not p.interior]
+        funnel = any(((point < low) | (point > high)).any() for point in astray)
         peaks = [peak for peak in self.ends if peak.interior or not funnel]
         if not peaks:
             return []

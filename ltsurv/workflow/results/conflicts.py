@@ -73,9 +73,8 @@ def _subject(builder: ModelBuilder, draws: Draws, name: str) -> np.ndarray | Non
         return None
     shift = sum(multiple * element(label) for label, multiple in prior.plus.items())
     if prior.plus and prior.of_log is not None:
-        return np.exp(
-            shift + (element(logged(name)) if logged(name) in draws else np.log(element(name)))
-        )
+        log = element(logged(name)) if logged(name) in draws else np.log(element(name))
+        return np.exp(shift + log)
     return element(name) + shift
 
 

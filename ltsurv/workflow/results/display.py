@@ -43,9 +43,8 @@ def _estimates(fit: Posterior) -> tuple[pd.DataFrame, str]:
         for name in names
         if fit.draws[name][0].size <= _LONGEST and by_group.isdisjoint(fit.posterior[name].dims)
     ]
-    shown = (
-        shown or [name for name in names if fit.draws[name][0].size <= 10 * _LONGEST] or names[:1]
-    )
+    short = [name for name in names if fit.draws[name][0].size <= 10 * _LONGEST]
+    shown = shown or short or names[:1]
     table = fit.summary(shown)
     reading = fit.recipe.reading() if fit.graph.origin.has_recipe else ""
     formats = {"ess_bulk": "{:.0f}", "ess_tail": "{:.0f}", "r_hat": "{:.3f}"}

@@ -83,11 +83,9 @@ def unpack_table(arrays: xr.Dataset, layout: Mapping[str, Any]) -> pd.DataFrame:
     for position, (name, labels) in enumerate(layout["columns"]):
         columns[name] = arrays[f"column_{position}"].values
         if labels is not None:
-            columns[name] = pd.Categorical.from_codes(
-                columns[name], pd.Index(labels, tupleize_cols=False)
-            )
+            categories = pd.Index(labels, tupleize_cols=False)
+            columns[name] = pd.Categorical.from_codes(columns[name], categories)
     labels, names = layout["index"], layout["index_names"]
-    index = pd.Index(
-        arrays["index"].values if labels is None else labels, tupleize_cols=len(names) > 1
-    )
+    row_labels = arrays["index"].values if labels is None else labels
+    index = pd.Index(row_labels, tupleize_cols=len(names) > 1)
     return pd.DataFrame(columns, index=index.set_names(names))

@@ -55,9 +55,8 @@ class Fit(Posterior):
                 "idata must be a DataTree with a posterior group, as pm.sample returns."
             )
         graph = ModelGraph(model)
-        groups = {
-            name: group.to_dataset().copy(deep=True) for name, group in idata.children.items()
-        }
+        children = idata.children.items()
+        groups = {name: group.to_dataset().copy(deep=True) for name, group in children}
         posterior = groups["posterior"].transpose(*SAMPLE, ...)
         for dim, labels in model.coords.items():
             theirs = posterior[dim].values.tolist() if dim in posterior.dims else None

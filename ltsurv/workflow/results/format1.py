@@ -73,9 +73,8 @@ def coefficients(
         ]
     if common := given.get(name):
         values = {k: np.broadcast_to(v, len(labels)) for k, v in common.parameters.items()}
-        priors = [
-            Prior(common.name, **{k: v[i] for k, v in values.items()}) for i in range(len(labels))
-        ]
+        positions = range(len(labels))
+        priors = [Prior(common.name, **{k: v[i] for k, v in values.items()}) for i in positions]
     return {label: given.get(label, prior) for label, prior in zip(labels, priors, strict=True)}
 
 

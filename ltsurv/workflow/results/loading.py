@@ -86,8 +86,12 @@ def _has_priors(fit: Fit, log_prior: xr.Dataset) -> bool:
     for name in fit.graph.declared.logs:
         if logged(name) in found and name in saved:
             found[name] = found[logged(name)] - fit.draws[logged(name)]
-    both = (name for name in found if name in saved)
-    return all(np.allclose(found[k], saved[k], rtol=1e-6, atol=1e-6, equal_nan=True) for k in both)
+    for name in found.keys() & saved.keys():
+        # A vector's density may be held whole or by element.
+        now, then = (by[name].reshape(fit.size, -1).sum(axis=1) for by in (found, saved))
+        if not np.allclose(now, then, rtol=1e-6, atol=1e-6, equal_nan=True):
+            return False
+    return True
 
 
 def _labelled(group: xr.Dataset, graph: ModelGraph) -> xr.Dataset:

@@ -136,9 +136,8 @@ class Posterior:
         each = max(1, draws // self.posterior.sizes["chain"])
         kept = np.linspace(0, self.posterior.sizes["draw"] - 1, each).round().astype(int)
         groups = {k: g.isel(draw=kept, missing_dims="ignore") for k, g in self._groups.items()}
-        return self.assemble(
-            self.graph, groups, self.method, self.details, self.diagnostics, self.settings
-        )
+        run = (self.method, self.details, self.diagnostics, self.settings)
+        return self.assemble(self.graph, groups, *run)
 
     @cached_property
     def _prior_notes(self) -> list[str]:
@@ -178,9 +177,8 @@ class Posterior:
     @property
     def shown(self) -> list[str]:
         """The variables to summarise: all but a ``log(x)`` whose ``x`` has not overflowed."""
-        pairs = (
-            (logged(name), self.draws.get(logged(name), 0)) for name in self.graph.declared.logs
-        )
+        names = map(logged, self.graph.declared.logs)
+        pairs = ((name, self.draws.get(name, 0)) for name in names)
         hidden = [name for name, values in pairs if np.abs(values).max() < _LARGEST_LOG]
         return [name for name in self.draws if name not in hidden]
 

@@ -71,9 +71,8 @@ def _try_independence(
     for _ in range(3):
         if not forced and efficiency < _LEAST_EFFICIENCY:
             return None
-        chains, batch = independence.sample(
-            target, proposal, thin, settings.chains, settings.draws, rng
-        )
+        size = (settings.chains, settings.draws)
+        chains, batch = independence.sample(target, proposal, thin, *size, rng)
         length += thin
         if earlier:
             chains = joined(earlier, chains, 1 - thin / length)

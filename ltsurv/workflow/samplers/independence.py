@@ -212,12 +212,10 @@ class Batch(NamedTuple):
             direction, along = -direction, -along
         need = need * np.maximum(along, 0) ** 2 + 1e-300
         offset = need @ standard / need.sum()
-        stretch = np.eye(len(offset)) + 0.5 * np.outer(offset, offset) / (
-            1 + np.linalg.norm(offset)
-        )
-        return StudentT(
-            bulk.centre + 0.7 * bulk.root @ offset, bulk.root @ stretch, max(6, len(offset))
-        )
+        distance = np.linalg.norm(offset)
+        stretch = np.eye(len(offset)) + 0.5 * np.outer(offset, offset) / (1 + distance)
+        shifted = bulk.centre + 0.7 * bulk.root @ offset
+        return StudentT(shifted, bulk.root @ stretch, max(6, len(offset)))
 
 
 def _shrink(estimate: np.ndarray, noise: float) -> np.ndarray:
@@ -232,9 +230,8 @@ def pilot(
     root = np.eye(target.size)
     root[: target.shared_size, : target.shared_size] = mode[1]
     small, few = target.rows < _SMALL, target.size <= _FEW
-    first = Proposal.around(
-        StudentT(mode[0], root, 20 if small else 5000), 0.3 if small else _GUARD / 4
-    )
+    laplace = StudentT(mode[0], root, 20 if small else 5000)
+    first = Proposal.around(laplace, 0.3 if small else _GUARD / 4)
     batch = Batch.draw(target, first, max(2000 if small else 300, 10 * target.size), rng)
     if not small and batch.efficiency > 0.3:
         proposal, efficiency = batch.tilted()

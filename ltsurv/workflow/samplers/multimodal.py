@@ -33,9 +33,8 @@ class _Basin(NamedTuple):
     rows: int
 
     def at_proposals(self, points: np.ndarray) -> np.ndarray:
-        nearest = np.argmax(
-            [g.log_density(points[:, : self.shared_size]) for g in self.guides], axis=0
-        )
+        densities = [g.log_density(points[:, : self.shared_size]) for g in self.guides]
+        nearest = np.argmax(densities, axis=0)
         return np.where(nearest == self.position, self.target.at_proposals(points), -np.inf)
 
 

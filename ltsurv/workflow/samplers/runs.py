@@ -80,9 +80,8 @@ def joined(first: Chains, second: Chains, share: float) -> Chains:
         if count
     ]
     stats = {k: np.hstack([c.stats[k][:, kept] for c, kept in parts]) for k in second.stats}
-    stats["diverging"] = np.hstack(
-        [np.logical_or.reduceat(c.stats["diverging"], kept, axis=1) for c, kept in parts]
-    )
+    diverged = [np.logical_or.reduceat(c.stats["diverging"], kept, axis=1) for c, kept in parts]
+    stats["diverging"] = np.hstack(diverged)
     return Chains(np.hstack([c.points[:, kept] for c, kept in parts]), stats, second.details)
 
 

@@ -46,9 +46,8 @@ def _bridge(fit: Fit, rng: np.random.Generator) -> Evidence:
     dense *= 10 * dense <= len(early)
     standard = ((early - centre) / scale)[:, :dense]
     root = np.linalg.cholesky(standard.T @ standard / len(early))
-    constant = (
-        np.log(scale).sum() + np.log(np.diag(root)).sum() + target.size * np.log(2 * np.pi) / 2
-    )
+    log_volume = np.log(scale).sum() + np.log(np.diag(root)).sum()
+    constant = log_volume + target.size * np.log(2 * np.pi) / 2
 
     def log_ratio(at: np.ndarray) -> np.ndarray:
         z = (at - centre) / scale

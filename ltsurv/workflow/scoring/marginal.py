@@ -90,11 +90,7 @@ class Marginal:
         return chosen, error
 
     def _integrate(
-        self,
-        groups: np.ndarray,
-        codes: np.ndarray,
-        draws: np.ndarray,
-        rules: Sequence[Rule],
+        self, groups: np.ndarray, codes: np.ndarray, draws: np.ndarray, rules: Sequence[Rule]
     ) -> np.ndarray:
         """An array (rules, draws, groups). ``codes`` holds each row's group, or -1."""
         count, place = self._count, np.full(self._everyone + 1, -1)

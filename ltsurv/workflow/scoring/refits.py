@@ -54,9 +54,8 @@ class Refit:
     def result(self, chosen: np.ndarray, draws: Draws) -> Any:
         """What to keep of a refit: the log predictive density of the ``chosen`` units."""
         likelihood = Likelihood.of(self.whole, draws)
-        return np.concatenate(
-            self.units.over_blocks(self.whole, likelihood, draws, chosen, log_mean_exp)
-        )
+        blocks = self.units.over_blocks(self.whole, likelihood, draws, chosen, log_mean_exp)
+        return np.concatenate(blocks)
 
 
 def refit(

@@ -86,9 +86,8 @@ class _Kernel:
         # Whatever depends on the data alone is computed once, outside the compiled code.
         moving = graphs.dependence(outputs, {point: 1})
         fixed = graphs.frontier(outputs, lambda v: moving[v] == 1 or not _is_array(v))
-        self._fixed = NumpyFunction(
-            [*gradient.data, *(v for where in layout for v in where)], fixed
-        )
+        places = (v for where in layout for v in where)
+        self._fixed = NumpyFunction([*gradient.data, *places], fixed)
         self._dtypes = [variable.dtype for variable in fixed]
         inputs = [variable.type() for variable in fixed]
         outputs = graphs.rebuild(outputs, dict(zip(fixed, inputs, strict=True)))

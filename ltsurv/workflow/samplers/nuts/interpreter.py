@@ -53,13 +53,11 @@ def loop_of(ufunc: Any) -> Loop | None:
     """A ufunc's loop, if it runs without Python. Whoever keeps the addresses must keep it too."""
     read = ctypes.PYFUNCTYPE(ctypes.POINTER(_CallInfo), ctypes.py_object, ctypes.c_char_p)
     try:
-        dtypes, capsule = ufunc._resolve_dtypes_and_context(
-            (np.dtype(float),) * ufunc.nin + (None,)
-        )
+        floats = (np.dtype(float),) * ufunc.nin + (None,)
+        dtypes, capsule = ufunc._resolve_dtypes_and_context(floats)
         ufunc._get_strided_loop(capsule)
-        info = read(("PyCapsule_GetPointer", ctypes.pythonapi))(
-            capsule, b"numpy_1.24_ufunc_call_info"
-        )
+        pointer_in = read(("PyCapsule_GetPointer", ctypes.pythonapi))
+        info = pointer_in(capsule, b"numpy_1.24_ufunc_call_info")
     except (AttributeError, TypeError, ValueError):
         return None
     if info[0].needs_python or set(dtypes) != {np.dtype(float)}:

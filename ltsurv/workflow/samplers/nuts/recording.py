@@ -58,9 +58,8 @@ def record(problem: Problem) -> Callback | None:
         turned = [tape.product(root, Cells(z[:whitened]))] if whitened else []
         point = tape.apply(np.add, problem.centre, tape.join([*turned, Cells(z[whitened:])]))
 
-        gradient, outputs, prepared = graphs.cached(
-            (gradient.key, "tape"), partial(_prepare, gradient)
-        )
+        prepare = partial(_prepare, gradient)
+        gradient, outputs, prepared = graphs.cached((gradient.key, "tape"), prepare)
         known = dict(zip(gradient.data, problem.data, strict=True))
         for value, where, size in zip(gradient.values, problem.slices, problem.shapes, strict=True):
             if value.dtype != "float64":
