@@ -67,9 +67,8 @@ class BacteriaRecipe(ODERecipe):
             )
             p[name] = pm.Gamma(name, shape, rate, dims=replicates.dim)
             builder.start[name] = start[name]
-            adopt_effects(
-                builder, replicates, name, partial(pm.Gamma.dist, shape, rate), pooled=True
-            )
+            gamma = partial(pm.Gamma.dist, shape, rate)
+            adopt_effects(builder, replicates, name, gamma, pooled=True)
         return p
 
 

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from ltsurv.workflow.modelling import Recipe
 from ltsurv.workflow.results import Fit, loading
 
 from . import format1
@@ -13,14 +12,7 @@ from .meta import MetaAnalysis
 from .odes import GrowthRecipe, ODERecipe
 from .regressions import Longitudinal, Rates
 
-_RECIPES: list[type[Recipe]] = [
-    MetaAnalysis,
-    Longitudinal,
-    Rates,
-    GrowthRecipe,
-    ODERecipe,
-    BacteriaRecipe,
-]
+_RECIPES = (MetaAnalysis, Longitudinal, Rates, GrowthRecipe, ODERecipe, BacteriaRecipe)
 
 
 def load(path: str | os.PathLike[str], **functions: Callable[..., Any]) -> Fit:

@@ -154,7 +154,7 @@ class Solve(Op):
     def taped(self, tape: "Tape", *inputs: Any) -> Any:
         """Record a solve."""
         initial, parameters, constants, group, time, t0, atol = inputs
-        header = [self.link().address(initial)[0], len(time), np.size(constants)]
+        header = [self.link().address, np.shape(initial)[0], len(time), np.size(constants)]
         known = np.r_[time, np.ravel(constants), t0, atol]
         context = np.r_[header, group].astype(np.int64)
         size = (len(time), *self.point_shape)

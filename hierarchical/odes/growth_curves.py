@@ -111,6 +111,8 @@ class GrowthRecipe(ODERecipe):
     def declare_system(self, builder: ModelBuilder) -> dict[str, TensorVariable]:
         p = super().declare_system(builder)
         time = self._doubling_time(p)
+        if time.ndim:  # Covariates tell groups apart even if no parameter has effects.
+            builder.model.add_coord("group", self.factors[0].labels.categories)
         pm.Deterministic("doubling_time", time, dims="group" if time.ndim else None)
         typical = self._doubling_time({u.name: builder.model[u.top] for u in self.spec.unknowns})
         if time.ndim and not typical.ndim:

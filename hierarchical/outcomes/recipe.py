@@ -102,9 +102,8 @@ class OutcomeRecipe(Recipe):
         for name, variable, *_ in self.outcomes(p, rows):
             value = rows[f"observed_{name}"]
             densities.append(pm.logp(variable, value))
-            variables.append(
-                builder.model.register_rv(variable, name, observed=value, dims=("row",))
-            )
+            registered = builder.model.register_rv(variable, name, observed=value, dims=("row",))
+            variables.append(registered)
         pointwise = pt.add(*densities) if len(densities) > 1 else densities[0]
         # Rows that differ only in an array that the likelihood ignores can then be merged.
         used = set(ancestors([pointwise]))

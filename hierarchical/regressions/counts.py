@@ -45,8 +45,7 @@ class Rates(OutcomeRecipe):
         super().__init__(data, options)
         check_choice("family", options["family"], FAMILIES)
         check_choice("pooling", options["pooling"], POOLINGS)
-        self.overdispersed = options["family"] == "negative_binomial"
-        self.rough_start = self.overdispersed
+        self.overdispersed = self.rough_start = options["family"] == "negative_binomial"
         if options["group"] is None and options["pooling"] == "none":
             raise ValueError('pooling="none" gives each group its own rate. Name them with group=.')
         self.pooling = "complete" if options["group"] is None else options["pooling"]

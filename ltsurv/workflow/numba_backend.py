@@ -9,11 +9,3 @@ with imports.needing_cache():
         numba_njit,
         register_funcify_and_cache_key,
     )
-
-__all__ = [
-    "CACHED_SRC_FUNCTIONS",
-    "compile_numba_function_src",
-    "numba_funcify_and_cache_key",
-    "numba_njit",
-    "register_funcify_and_cache_key",
-]

@@ -16,7 +16,7 @@ from ltsurv.workflow.scoring import criteria
 from ltsurv.workflow.scoring.holdout import Holdout
 
 VETERAN = lt.datasets.veteran()
-FLAT = {"beta": lt.Prior("Flat")}
+FLAT = {"beta[Intercept]": lt.Prior("Flat")}
 
 
 def fit_of(data, formula="1", **options):
@@ -172,7 +172,9 @@ def test_a_model_without_data_has_evidence_one_and_an_improper_prior_has_none(co
 
 def test_the_evidence_of_a_regression_matches_quadrature(conjugate):
     data = conjugate[0]
-    fit = fit_of(data, family="exponential", priors={"beta": lt.Prior("Normal", sigma=2)})
+    fit = fit_of(
+        data, family="exponential", priors={"beta[Intercept]": lt.Prior("Normal", sigma=2)}
+    )
     eta = np.linspace(-2, 5, 2001)
     log_p = -data.status.sum() * eta - data.time.sum() * np.exp(-eta) + stats.norm(0, 2).logpdf(eta)
     assert lt.log_evidence(fit).value == pytest.approx(

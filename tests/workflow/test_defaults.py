@@ -111,7 +111,13 @@ def test_ten_very_different_trials_give_about_a_t_interval():
     data = {"rt": events[0], "rc": events[1], "nt": [2000] * 10, "nc": [2000] * 10}
     expected = stats.t(9, effects.mean(), stats.sem(effects)).interval(0.95)
     found = interval(fitted(hi.meta_analysis(data)).draws["effect_mean"])
-    np.testing.assert_allclose(found, expected, atol=0.25)
+    np.testing.assert_allclose(found, expected, atol=stats.sem(effects) / 2)
+
+    # The same posterior by quadrature, with each trial's own error taken as Normal.
+    mean, sd = np.linspace(-5, 7, 1201), np.linspace(0.5, 12, 800)[:, None]
+    density = np.prod([stats.norm.pdf(e, mean, np.hypot(sd, 0.07)) for e in effects], axis=0)
+    mass = np.cumsum((density * stats.cauchy.pdf(sd, 0, 0.5)).sum(0) * stats.t.pdf(mean, 4, 0, 2.5))
+    np.testing.assert_allclose(found, np.interp([0.025, 0.975], mass / mass[-1], mean), atol=0.15)
 
 
 def test_a_large_frailty_and_a_large_difference_in_shape_are_found():

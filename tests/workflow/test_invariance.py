@@ -9,7 +9,7 @@ import ltsurv as lt
 
 pytestmark = pytest.mark.filterwarnings("ignore::ltsurv.PriorWarning")
 
-FORMULAS = ["arm*x + z", "x*z + I(x**2)", "arm:ns(x, df=2) + arm + z"]
+FORMULAS = ["arm*x + z", "x*z + I(x**2)", "arm*ns(x, df=2) + z"]
 MORE = [
     "I(x**3) + I(x**2) + x",
     "bs(x, df=4) + z*arm",

@@ -98,7 +98,7 @@ def test_the_display_has_the_facts_and_keeps_labels_as_text():
         "137 rows",
         "128 events",
         "9 right-censored",
-        "k ~ LogNormal",
+        "k ~ LogStudentT",
         "R-hat",
         "time ratio",
     ):

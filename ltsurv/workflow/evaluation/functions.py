@@ -103,10 +103,6 @@ def implementation(node: Apply, single: bool = False) -> Callable[..., Any]:
     return only_output
 
 
-def _ufunc_of(function: Callable[..., Any]) -> bool:
-    return isinstance(getattr(function, "func", function), np.ufunc)
-
-
 class Scratch:
     """Memory that one thread uses again for each block. Fresh memory costs a page fault."""
 
@@ -160,7 +156,7 @@ class Steps:
             uses.subtract(node.inputs)
             spent = [v for v in dict.fromkeys(node.inputs) if not uses[v]]
             reuse = buffer = None
-            if _ufunc_of(function) and kind.ndim:
+            if isinstance(getattr(function, "func", function), np.ufunc) and kind.ndim:
                 done = [v for v in spent if v in writable]
                 form = (kind.dtype, kind.broadcastable)
                 alike = [v for v in done if (v.type.dtype, v.type.broadcastable) == form]

@@ -90,9 +90,8 @@ def _joint_prior(kinds: tuple[tuple[str, tuple[str, ...]], ...]) -> ReusableDist
         rest, found = iter(parameters), []
         for name, keys in kinds:
             positions, given = next(rest), {key: next(rest) for key in keys}
-            found.append(
-                (positions, distribution(name, None if keys else positions.shape, **given))
-            )
+            shape = None if keys else positions.shape
+            found.append((positions, distribution(name, shape, **given)))
         return found
 
     def logp(value: TensorVariable, *inputs: Any) -> Any:

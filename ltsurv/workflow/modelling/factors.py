@@ -80,7 +80,7 @@ class Coupling(NamedTuple):
     slopes: list[Any]
     """For each effect, the change in each group's slope, as (group, element)."""
     power: Any
-    """The change in the log of the curvature, if the parameter is a scale or a shape."""
+    """The change in the log of the curvature, if the parameter sets a scale or a shape."""
 
 
 class GaussianApproximation(NamedTuple):

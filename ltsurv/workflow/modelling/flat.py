@@ -146,9 +146,7 @@ class FlatPosterior:
         if not np.isfinite(self(self.start[None])[0]):
             named = self.draws(self.start[None], None)
             at = {k: np.round(v[0], 4).tolist() for k, v in named.items()}
-            shown = ", ".join(
-                f"{name} = {value}" for name, value in at.items() if np.size(value) < 9
-            )
+            shown = ", ".join(f"{k} = {v}" for k, v in at.items() if np.size(v) < 9)
             raise SamplingError(
                 f"The log density is not finite at the starting point ({shown}). Check that the "
                 "priors allow the data; model.debug() names the variable at fault."

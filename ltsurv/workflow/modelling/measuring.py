@@ -86,7 +86,7 @@ class _Groups:
             for i in effects:
                 coupling.slopes[i].set_value(slopes[own, :, i].T.copy())
             if coupling.power is not None:
-                coupling.power.set_value(powers[own.start])
+                coupling.power.set_value(powers[own])
         return self._is_exact(slope, slopes, powers)
 
     def _is_exact(self, slope: np.ndarray, slopes: np.ndarray, powers: np.ndarray) -> bool:
@@ -150,7 +150,7 @@ class _Groups:
         sizes = [self._reference[name].size for name in couplings]
         total, edges = sum(sizes), np.cumsum(sizes)[:-1]
         scales = np.repeat([each.power is not None for each in couplings.values()], sizes)
-        moved, powers = np.empty((total, total)), np.zeros(total)
+        moved, growths = np.empty((total, total)), np.zeros(total)
         changes = np.empty((total, *self._shape))
         at_once = _HELD / (10 * np.prod(self._shape) * self._shape[1])
         for part in slices(total, at_once) if total else []:
@@ -160,9 +160,8 @@ class _Groups:
             (up, down), (bend_up, bend_down) = (np.split(each, 2) for each in self._derivatives(at))
             moved[part] = np.subtract(*np.split(self._linked(at), 2))
             grows = scales[part] & (bend_up * bend_down > 0)
-            growth = np.where(grows, np.log(bend_up / bend_down), 0)
-            powers[part] = growth / moved[part].diagonal(part.start)
-            half = np.exp(growth / 2)[:, None, None]
+            growths[part] = np.where(grows, np.log(bend_up / bend_down), 0)
+            half = np.exp(growths[part] / 2)[:, None, None]
             changes[part] = up / half - down * half
         slopes = np.linalg.solve(moved, changes.reshape(total, np.prod(self._shape)))
-        return slopes.reshape(changes.shape), powers
+        return slopes.reshape(changes.shape), np.linalg.solve(moved, growths)

@@ -133,18 +133,19 @@ def _unmeasured(
     """The data of an approximation that knows nothing yet."""
     span, free = range(len(mean)), builder.model.free_RVs
     in_mean, in_root = (set(ancestors(each, blockers=free)) for each in (mean, root.values()))
+    coupled = [v for v in builder.shared_by_groups(free) if v not in in_root]
+    positive = {name for name, support in builder.supports.items() if support == "positive"}
+    alone = {v.name for v in coupled if not v.ndim and v not in in_mean}
+    scales = {name for name in positive if alone & {name, logged(name)}}
+    # The curvature follows a scale at the typical covariates, and so its coefficients too.
+    moving = {label.partition("[")[0] for name in scales for label in builder.priors[name].plus}
+    moving |= {*scales, *map(logged, scales)}
     couplings = {}
-    for variable in builder.shared_by_groups(free):
-        if variable not in in_root:
-            name, size = variable.name, builder.start[variable.name].size
-            positive = builder.supports.get(name) == "positive"
-            scales = positive or name in map(logged, builder.logs)
-            couplings[name] = Coupling(
-                Link.LOG if positive else Link.IDENTITY,
-                shared(np.zeros(size)),
-                [shared(np.zeros((groups, size))) for _ in span],
-                shared(0) if scales and not variable.ndim and variable not in in_mean else None,
-            )
+    for name in (variable.name for variable in coupled):
+        size, link = builder.start[name].size, Link.LOG if name in positive else Link.IDENTITY
+        slopes = [shared(np.zeros((groups, size))) for _ in span]
+        power = shared(np.zeros(size)) if name in moving else None
+        couplings[name] = Coupling(link, shared(np.zeros(size)), slopes, power)
     lower = {(i, j): shared(np.zeros(groups)) for i in span for j in range(i + 1)}
     curvature = [[lower[max(i, j), min(i, j)] for j in span] for i in span]
     return curvature, [shared(np.zeros(groups)) for _ in span], couplings
@@ -160,7 +161,8 @@ def _at_parameters(
         change = value - (reference if value.ndim else reference[0])
         for i, matrix in enumerate(slopes):
             slope[i] = slope[i] + (matrix @ change if value.ndim else matrix[:, 0] * change)
-        exponents += [] if power is None else [power * change]
+        if power is not None:
+            exponents.append(power @ change if value.ndim else power[0] * change)
     if not exponents:
         return curvature, slope
     scale = pt.exp(pt.add(*exponents))

@@ -218,7 +218,8 @@ class Search:
             top, *waiting = waiting
             self.ends.append(top)
             waiting = [peak for peak in waiting if not _near(peak, top)]
-            if unsure := [p for p in waiting if not (top.interior and p.interior and _far(p, top))]:
+            far = {id(p) for p in waiting if top.interior and p.interior and _distance(p, top) > 5}
+            if unsure := [peak for peak in waiting if id(peak) not in far]:
                 valleys = apart(self._height, top.point, np.array([p.point for p in unsure]))
                 same = {id(p) for p, valley in zip(unsure, valleys, strict=True) if not valley}
                 waiting = [peak for peak in waiting if id(peak) not in same]
@@ -249,7 +250,3 @@ def _distance(peak: Peak, other: Peak) -> float:
 
 def _near(peak: Peak, other: Peak) -> bool:
     return _distance(peak, other) < (1 if other.interior else 1e-6)
-
-
-def _far(peak: Peak, other: Peak) -> bool:
-    return _distance(peak, other) > 5

@@ -8,16 +8,7 @@ Then the estimate comes from the mode under the default priors.
 import numpy as np
 
 from ..inputs import Prior
-from ..modelling import (
-    Draws,
-    FlatPosterior,
-    ModelBuilder,
-    ModelGraph,
-    Origin,
-    Recipe,
-    build,
-    logged,
-)
+from ..modelling import Draws, FlatPosterior, ModelBuilder, ModelGraph, Origin, build, logged
 
 _SHARP = 2e-4  # a tail probability, at 3.5 standard errors
 _PINNED = 0.5  # the share of the prior's variance that the posterior keeps
@@ -44,7 +35,7 @@ def notes(origin: Origin, draws: Draws) -> list[str]:
             scores.var(axis=0).max() > _PINNED or _at_edge(builder, name, values)
         ):
             pinned.append(name)
-    if pinned and (free := _under_defaults(origin.recipe)):
+    if pinned and (free := _under_defaults(origin)):
         for name in pinned:
             if (values := _subject(builder, free, name)) is not None:
                 grid, weights = _smoothed(values, log=builder.supports[name] == "positive")
@@ -85,13 +76,13 @@ def _at_edge(builder: ModelBuilder, name: str, values: np.ndarray) -> bool:
     return any((abs(values.mean(axis=0) - b) < 2 * values.std(axis=0)).any() for b in imposed)
 
 
-def _under_defaults(recipe: Recipe) -> Draws:
+def _under_defaults(origin: Origin) -> Draws:
     """Draws from the Normal approximation to the posterior without the user's ``priors=``."""
-    given = recipe.options.get("priors") or {}
+    given = origin.recipe.options.get("priors") or {}
     kept = {name: prior for name, prior in given.items() if prior.default}
     if len(kept) == len(given):
         return {}
-    target = FlatPosterior(ModelGraph(build(recipe.under(kept))))
+    target = FlatPosterior(ModelGraph(build(origin.recipe.under(kept))))
     if target.mode is None:
         return {}
     rng = np.random.default_rng(0)

@@ -101,12 +101,8 @@ class Fit(Posterior):
         source: Any = self.model
         if self.graph.origin.intact:
             tables = {name: table.frame for name, table in self.recipe.tables.items()}
-            data = tables.pop("data")
-            source = (
-                type(self.recipe),
-                data,
-                self.recipe.settled() | tables | {"priors": self.priors},
-            )
+            options = self.recipe.settled() | tables | {"priors": self.priors}
+            source = type(self.recipe), options.pop("data"), options
         run = self.method, self.details, self.diagnostics, self.settings
         return _unpickled, (cloudpickle.dumps(source), self._groups, *run)
 

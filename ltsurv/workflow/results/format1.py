@@ -61,10 +61,8 @@ def coefficients(
     scales = 2.5 * unit / np.where(two_valued, high - low, sd)
     labels, priors = design.labelled(name), [default("Normal", sigma=s) for s in scales]
     if intercept is not None and design.intercept:
-        labels, priors = (
-            [f"{name}[Intercept]", *labels],
-            [at_mean(intercept, design, name), *priors],
-        )
+        labels = [f"{name}[Intercept]", *labels]
+        priors = [at_mean(intercept, design, name), *priors]
     elif intercept is not None:
         mu, sigma = intercept.parameters.values()
         priors = [

@@ -43,7 +43,7 @@ def new_panels(down: int, across: int, size: tuple[float, float], **options: Any
     """The axes of a new figure, as a grid."""
     import matplotlib.pyplot as plt
 
-    figure = {"figsize": size, "layout": "constrained"}
+    figure: dict[str, Any] = {"figsize": size, "layout": "constrained"}
     _, panels = plt.subplots(down, across, squeeze=False, **figure, **options)
     for panel in panels.flat:
         panel.spines[["top", "right"]].set_visible(False)

@@ -46,10 +46,8 @@ class Posterior:
     ) -> Self:
         """Put together parts that have been checked."""
         self = cls.__new__(cls)
-        vars(self).update(graph=graph, _groups=groups, posterior=groups["posterior"])
-        vars(self).update(
-            method=method, details=details, diagnostics=diagnostics, settings=settings
-        )
+        vars(self).update(graph=graph, _groups=groups, posterior=groups["posterior"], method=method)
+        vars(self).update(details=details, diagnostics=diagnostics, settings=settings)
         return self
 
     def __setattr__(self, name: str, value: Any) -> NoReturn:

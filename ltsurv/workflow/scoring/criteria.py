@@ -91,18 +91,15 @@ def loo(fit: Fit, units: Holdout, most_refits: int, seed: int, executor: Any) ->
         for part in slices(len(flagged), _MOST_REPAIRED / fit.size) if flagged.size else []:
             some = flagged[part]
             held_out[some], k[some] = _given_rest_of_group(fit, observed[some])
-    worst = np.argsort(-k)[: min((k > good_k).sum(), most_refits * fit.graph.origin.intact)]
+    refittable = fit.graph.origin.intact
+    worst = np.argsort(-k)[: min((k > good_k).sum(), most_refits * refittable)]
     if worst.size:
         removals = [(observed[[i]], np.ones(1, dtype=np.int64)) for i in worst]
         held_out[worst] = np.concatenate(refit(fit, units, removals, seed, executor))
         k[worst] = 0
     caution = ""
     if (left := k > good_k).any():
-        remedy = (
-            'Raise max_refits=, or use "kfold".'
-            if fit.graph.origin.intact
-            else "Refit without each."
-        )
+        remedy = 'Raise max_refits=, or use "kfold".' if refittable else "Refit without each."
         caution = (
             f"Pareto k is above {good_k:.2g} for {_named(units, left)} after {worst.size} refits, "
             f"so LOO may be too favourable. {remedy}"

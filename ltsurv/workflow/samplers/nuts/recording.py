@@ -139,7 +139,7 @@ def _translate(tape: Tape, node: Apply, inputs: list[Value]) -> Any:
 
 def _stretched(value: Value, *others: Value) -> Value:
     """A value, broadcast against others."""
-    size = np.broadcast_shapes(*map((value, *others)))
+    size = np.broadcast_shapes(*map(np.shape, (value, *others)))
     if isinstance(value, Cells):
         return Cells(np.broadcast_to(value.addresses, size))
     return np.broadcast_to(value, size)
