@@ -43,6 +43,7 @@ def midway(overall: Any, effect: Any, treated: Any) -> Any:
     A trial's total events tell of its overall odds and of nothing else, so a prior on those leaves
     the effect alone, however rare the events or unequal the arms.
     """
+    effect = pt.clip(effect, -1000, 1000)  # A heavy-tailed prior reaches where sinh overflows.
     control = (1 - treated) * pt.sinh((overall + effect) / 2)
     arms = treated * pt.sinh((overall - effect) / 2) + control
     return overall / 2 + pt.arcsinh(arms)

@@ -56,6 +56,8 @@ class ODERecipe(OutcomeRecipe):
             for each in spec.unknowns:
                 if each.formula:
                     self.designs[each.name] = GroupDesign(each.formula, self.table, self.groups)
+        if any(y in design.columns for design in self.designs.values() for y in spec.y.values()):
+            super().vet()  # This says why, where a later check would say only that it changes.
         self._values = [self._measurements(column) for column in spec.y.values()]
         self.measured = list(spec.y)
         if spec.state is not None:

@@ -7,6 +7,7 @@ import pytest
 from scipy import integrate
 
 import hierarchical as hi
+from ltsurv.workflow.modelling import Origin
 
 WIDE = hi.Prior("LogNormal", mu=0.5, sigma=1)
 
@@ -71,6 +72,6 @@ def test_a_damped_spring_with_an_unknown_start_is_found_through_the_solver():
         parameters={"w": WIDE, "damping": hi.Prior("LogNormal", mu=-2, sigma=1)},
         initial={"x": hi.Prior("Normal", sigma=2), "v": hi.Prior("Normal", sigma=4)},
     )
-    start = model.ltsurv_statement.start
+    start = Origin.of(model).declared.start
     assert start["w"] == pytest.approx(4.2, abs=0.02)
     assert start["x_0"] == pytest.approx(-1, abs=0.15)

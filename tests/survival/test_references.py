@@ -14,7 +14,7 @@ REFERENCES = Path(__file__).parents[1] / "references"
 
 def test_frailty_on_the_kidney_data_agrees_with_stan():
     priors = {
-        "beta": lt.Prior("Normal", sigma=5),
+        **dict.fromkeys(["beta", "beta[Intercept]"], lt.Prior("Normal", sigma=5)),
         "k": lt.Prior("LogNormal", sigma=1),
         "frailty_sd": lt.Prior("HalfNormal", sigma=1),
     }

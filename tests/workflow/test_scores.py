@@ -70,7 +70,9 @@ def test_a_printed_score_gives_its_deviance_and_explains_its_warning():
 
 
 def exponential():
-    return regression(family="exponential", priors={"beta": lt.Prior("Normal", mu=5, sigma=0.5)})
+    return regression(
+        family="exponential", priors={"beta[Intercept]": lt.Prior("Normal", mu=5, sigma=0.5)}
+    )
 
 
 def log_likelihood(eta, added=True):

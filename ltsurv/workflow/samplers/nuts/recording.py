@@ -188,15 +188,12 @@ def _elementwise(tape: Tape, node: Apply, inputs: list[Value]) -> Value:
 
     if function in (np.add, np.multiply):
         # Constants combine here, and single numbers before arrays.
-        inputs = sorted((v for v in inputs if isinstance(v, Cells)), key=_spans)
+        inputs = [value for value in inputs if isinstance(value, Cells)]
+        inputs.sort(key=lambda cells: bool(np.ptp(cells.addresses)))
         if constants := [np.asarray(v, float) for v in (first, *rest) if not isinstance(v, Cells)]:
             constant = reduce(function, constants)
             inputs.insert(1 if np.ptp(constant) == 0 else len(inputs), constant)
     return reduce(pair, inputs)
-
-
-def _spans(value: Cells) -> bool:
-    return bool(np.ptp(value.addresses))
 
 
 def _reduction(tape: Tape, node: Apply, value: Cells) -> Cells:
