@@ -30,9 +30,8 @@ def dist_of(family: Family) -> ReusableDist:
         bounded = [v for v, s in zip(shapes, family.shapes, strict=True) if s.support == "positive"]
         conditions = [v > 0 for v in (scale, *bounded) if not _is_exp(v)]
         result = function(pt.as_tensor(x).astype("float64"), eta, *shapes)
-        return (
-            check_parameters(result, *conditions, msg="scale > 0, k > 0") if conditions else result
-        )
+        message = "scale > 0, k > 0"
+        return check_parameters(result, *conditions, msg=message) if conditions else result
 
     def on_the_line(function: Callable[..., Any], at_zero: float, at_infinity: float) -> Any:
         def guarded(t: Any, *parameters: Any) -> Any:

@@ -56,9 +56,8 @@ class SurvivalRecipe(Recipe):
         self.designs: dict[str, Design] = {"x": self.design}
         for name, option in (("shape_x", "shape_formula"), ("cure_x", "cure")):
             if (formula := get(option)) is not None:
-                self.designs[name] = Design(
-                    formula, table, self.weights, get("scores")
-                ).require_intercept()
+                self.designs[name] = Design(formula, table, self.weights, get("scores"))
+                self.designs[name].require_intercept()
         self.covariates = list({c: 0 for design in self.designs.values() for c in design.columns})
         if unused := [name for name in get("scores") or () if name not in self.covariates]:
             raise ValueError(f"scores= names {unused}, which no formula uses.")

@@ -113,7 +113,7 @@ def test_private_names_are_used_only_where_they_are_listed():
     for file, name in [*imports("ltsurv"), *imports("hierarchical")]:
         found += [(file, part) for part in name.split(".") if part[0] == "_" and part[1] != "_"]
     assert {(name, Path(file).name) for file, name in found} == {
-        *((name, "dists.py") for name in ("_logccdf", "_icdf")),
+        *((name, "dists.py") for name in ("_logprob", "_logcdf", "_logccdf", "_icdf")),
         *((name, "callback.py") for name in ("_n_dim", "_shapes", "_coords")),
         *(
             (name, "interpreter.py")

@@ -73,9 +73,8 @@ class Family:
         ratio: str = "time ratio",
         knots: Any = (),
     ) -> None:
-        check_choice(
-            "ratio", ratio, ("time ratio", "hazard ratio", "ratio of the baseline's hazards")
-        )
+        kinds = ("time ratio", "hazard ratio", "ratio of the baseline's hazards")
+        check_choice("ratio", ratio, kinds)
         self.name, self.shapes, self.ratio = name, tuple(shapes), ratio
         self.knots = np.asarray(knots, dtype=float)
         self.inverse = inverse

@@ -56,9 +56,8 @@ class Averaged:
                 return [log_sf, *log_hazard]
             logit = arrays[-1]
             early = np.log1p(np.expm1(log_sf) / (1 + np.exp(logit)))
-            mixed = np.where(
-                log_sf > -1, early, np.logaddexp(log_sf, logit) - np.logaddexp(0, logit)
-            )
+            later = np.logaddexp(log_sf, logit) - np.logaddexp(0, logit)
+            mixed = np.where(log_sf > -1, early, later)
             return [mixed, *(rate - np.logaddexp(0, logit - log_sf) for rate in log_hazard)]
 
     def _at(self, values: np.ndarray, z: np.ndarray, density: bool) -> list[np.ndarray]:

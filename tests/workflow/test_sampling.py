@@ -145,7 +145,7 @@ def test_smoothed_importance_sampling_equals_arviz():
     values = -((np.array([0, 1, 3, 5]) - theta) ** 2) * np.array([0.01, 0.2, 0.3, 0.5])
     idata = az.from_dict({"posterior": {"theta": theta}, "log_likelihood": {"y": values}})
     theirs = az.loo(idata, pointwise=True, reff=1.0)
-    elpd, k = psis.leave_one_out(values.reshape(4000, 4).T.copy())
+    _, elpd, k = psis.within_and_held_out(values.reshape(4000, 4).T.copy())
     np.testing.assert_allclose(elpd, theirs.elpd_i, rtol=1e-8)
     np.testing.assert_allclose(k, theirs.pareto_k, rtol=1e-8)
 

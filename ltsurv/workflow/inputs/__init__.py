@@ -2,7 +2,7 @@
 
 from . import defaults, formulas
 from .design import Design
-from .dists import ReusableDist
+from .dists import ReusableDist, registrations
 from .formulas import parse
 from .orders import regress, undone
 from .priors import Prior, Support, distribution, shared

@@ -5,12 +5,19 @@ from typing import Any
 
 import pymc as pm
 import pytensor.tensor as pt
-
-# pm.CustomDist has no keyword for these two. This is the only use of PyMC's private names.
-from pymc.logprob.abstract import _icdf, _logccdf
+from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
+from pymc.logprob.abstract import _icdf, _logccdf, _logcdf, _logprob
 from pytensor.tensor import TensorVariable
 
 Expression = Callable[..., Any]
+
+
+def registrations(model: pm.Model) -> list[tuple[Any, type, Expression]]:
+    """What PyMC's dispatchers hold for a model's CustomDists, which a pickle would leave behind."""
+    kinds = {type(rv.owner.op) for rv in model.basic_RVs}
+    custom = [kind for kind in kinds if issubclass(kind, CustomDistRV | CustomSymbolicDistRV)]
+    dispatchers = (_logprob, _logcdf, _logccdf, _icdf)
+    return [(d, k, d.registry[k]) for d in dispatchers for k in custom if k in d.registry]
 
 
 class ReusableDist:
@@ -52,7 +59,7 @@ class ReusableDist:
         if start is not None:
             self._options["support_point"] = lambda rv, _, *p: pt.full_like(rv, start(*p))
         self._positive = positive
-        self._dispatched = ((_logccdf, logccdf), (_icdf, icdf))
+        self._dispatched = ((_logccdf, logccdf), (_icdf, icdf))  # CustomDist takes neither.
         self._ops: dict[tuple[Any, ...], Any] = {}
 
     def dist(self, *parameters: Any, **options: Any) -> TensorVariable:

@@ -102,8 +102,3 @@ def within_and_held_out(log_likelihood: np.ndarray) -> tuple[np.ndarray, np.ndar
         overflowed = ~np.isfinite(within)
         within[overflowed] = log_mean_exp(log_likelihood[overflowed])
         return within, held_out, k
-
-
-def leave_one_out(log_likelihood: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's leave-one-out log predictive density and Pareto k, from (rows, draws)."""
-    return within_and_held_out(log_likelihood)[1:]

@@ -31,9 +31,8 @@ def notes(origin: Origin, draws: Draws) -> list[str]:
         # Exact when the prior and the likelihood are Normal.
         below = ndtr(scores.mean(axis=0) / np.sqrt(np.maximum(1 - scores.var(axis=0), 0.05)))
         sides[name] = _side(prior, values, below, len(own))
-        if not sides[name] and (
-            scores.var(axis=0).max() > _PINNED or _at_edge(builder, name, values)
-        ):
+        kept_variance = scores.var(axis=0).max()
+        if not sides[name] and (kept_variance > _PINNED or _at_edge(builder, name, values)):
             pinned.append(name)
     if pinned and (free := _under_defaults(origin)):
         for name in pinned:

@@ -8,6 +8,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
+from ..inputs import registrations
 from ..modelling import ModelGraph, build
 from ..numerics import diagnose
 from ..samplers import Run, Settings
@@ -98,7 +99,7 @@ class Fit(Posterior):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A factory's model is built again, from all of its table and under the same priors.
-        source: Any = self.model
+        source: Any = self.model, registrations(self.model)
         if self.graph.origin.intact:
             tables = {name: table.frame for name, table in self.recipe.tables.items()}
             options = self.recipe.settled() | tables | {"priors": self.priors}
@@ -118,6 +119,8 @@ class Fit(Posterior):
 
 
 def _unpickled(source: bytes, *parts: Any) -> Fit:
-    made = cloudpickle.loads(source)
-    model = made if isinstance(made, pm.Model) else build(made[0](*made[1:]))
+    made, *rest = cloudpickle.loads(source)
+    for dispatcher, kind, function in rest[0] if isinstance(made, pm.Model) else ():
+        dispatcher.register(kind, function)
+    model = made if isinstance(made, pm.Model) else build(made(*rest))
     return Fit.assemble(ModelGraph(model), *parts)

@@ -79,7 +79,7 @@ def _given_rest_of_group(fit: Fit, rows: np.ndarray) -> tuple[np.ndarray, np.nda
     turn = pd.Series(group).groupby(group).cumcount().to_numpy()
     for now in (turn == i for i in range(turn.max() + 1)):
         values[:, now] -= marginal(group[now], rows[now])
-    return psis.leave_one_out(np.ascontiguousarray(values.T))
+    return psis.within_and_held_out(np.ascontiguousarray(values.T))[1:]
 
 
 def loo(fit: Fit, units: Holdout, most_refits: int, seed: int, executor: Any) -> Scores:

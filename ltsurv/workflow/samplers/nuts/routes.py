@@ -52,12 +52,9 @@ def _evaluator(problem: Problem, kind: type) -> Callable[[np.ndarray], np.ndarra
 
     def evaluate(z: np.ndarray) -> np.ndarray:
         point = problem.centre + np.r_[root @ z[:whitened], z[whitened:]]
-        values = [
-            np.asarray(point[where].reshape(shape) if where else np.zeros(shape), value.dtype)
-            for value, where, shape in zip(
-                gradient.values, problem.slices, problem.shapes, strict=True
-            )
-        ]
+        layout = zip(problem.slices, problem.shapes, strict=True)
+        pieces = [point[at].reshape(shape) if at else np.zeros(shape) for at, shape in layout]
+        values = [np.asarray(x, v.dtype) for x, v in zip(pieces, gradient.values, strict=True)]
         log_density, *slopes = function(*values, *problem.data)
         slope = np.empty(len(z))
         for where, part in zip(problem.slices, slopes, strict=True):
