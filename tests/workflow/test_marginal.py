@@ -25,7 +25,8 @@ DATA = pd.DataFrame(
 def integrated(model, draws, count):
     graph = ModelGraph(model)
     likelihood = Likelihood.of(graph, draws)
-    return marginal.Marginal(graph, likelihood, draws)(np.arange(count))
+    (factor,) = graph.declared.factors.values()
+    return marginal.Marginal(graph, likelihood, draws, factor)(np.arange(count))
 
 
 def frailty_draws(k, sd):

@@ -92,11 +92,12 @@ def implementation(node: Apply, single: bool = False) -> Callable[..., Any]:
     run = _each_in_batch(node) if looped else plain.perform(node, compiled=True)
     if node.nout > 1:
         return run
+    declares_bool = getattr(node.outputs[0], "dtype", None) == "bool"
 
     def only_output(*values: Any) -> Any:
         (result,) = run(*values)
         # PyTensor's cumulative sum of booleans holds integers, which our steps would not expect.
-        if getattr(node.outputs[0], "dtype", None) == "bool" and np.result_type(result).kind != "b":
+        if declares_bool and np.result_type(values[0]).kind == "b" != np.result_type(result).kind:
             raise TypeError(f"{op} gives another dtype than it declares.")
         return result
 
