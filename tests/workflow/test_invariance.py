@@ -57,7 +57,7 @@ SURVIVAL = [({"family": "ltw"}, formula) for formula in FORMULAS + MORE] + [
 ]
 
 
-@pytest.mark.parametrize(("seed", "case"), enumerate(SURVIVAL), ids=map(str, SURVIVAL))
+@pytest.mark.parametrize(("seed", "case"), list(enumerate(SURVIVAL)), ids=map(str, SURVIVAL))
 def test_survival(seed, case):
     (options, formula), (rng, data) = case, table(36, seed)
     data = data.assign(t=rng.weibull(1.5, 36) * np.exp(data.x / 3), d=rng.uniform(size=36) < 0.7)
@@ -71,7 +71,7 @@ def test_survival(seed, case):
     assert_alike(*curves)
 
 
-@pytest.mark.parametrize(("seed", "formula"), enumerate(FORMULAS))
+@pytest.mark.parametrize(("seed", "formula"), list(enumerate(FORMULAS)))
 def test_meta_analysis(seed, formula):
     rng, data = table(12, seed)
     data = data.assign(nt=40, nc=20, rt=rng.binomial(40, 0.2, 12), rc=rng.binomial(20, 0.1, 12))
@@ -83,7 +83,7 @@ def test_meta_analysis(seed, formula):
     assert_alike(*(np.log(hi.odds_ratio(*each)) for each in fits))
 
 
-@pytest.mark.parametrize(("seed", "formula"), enumerate([*FORMULAS, "t*x + I(t**2)"]))
+@pytest.mark.parametrize(("seed", "formula"), list(enumerate([*FORMULAS, "t*x + I(t**2)"])))
 def test_rates(seed, formula):
     rng, data = table(24, seed)
     data = data.assign(n=rng.uniform(1, 3, 24), y=rng.poisson(3, 24))
@@ -104,7 +104,7 @@ def test_rates(seed, formula):
 LINES = [("arm*t + x*z", "partial"), ("I(t**2) + bs(x, df=3)", "partial"), ("x*t*arm", "complete")]
 
 
-@pytest.mark.parametrize(("seed", "case"), enumerate([*LINES, ("I(t**2)", "none")]))
+@pytest.mark.parametrize(("seed", "case"), list(enumerate([*LINES, ("I(t**2)", "none")])))
 def test_longitudinal(seed, case):
     (formula, pooling), (rng, data) = case, table(36, seed)
     data["y"] = rng.normal(data.x + rng.normal(size=12)[data.g] * data.t)
@@ -120,7 +120,9 @@ def test_longitudinal(seed, case):
     assert_alike(first, (second - changes["y"][1]) / changes["y"][0])
 
 
-@pytest.mark.parametrize(("seed", "formula"), enumerate(["arm*x", "x + I(x**2)", "ns(x, df=2)"]))
+@pytest.mark.parametrize(
+    ("seed", "formula"), list(enumerate(["arm*x", "x + I(x**2)", "ns(x, df=2)"]))
+)
 def test_growth(seed, formula):
     rng, data = table(72, seed)
     rate = 1.5 * np.exp(0.2 * data.x + rng.normal(0, 0.1, 12)[data.g])
