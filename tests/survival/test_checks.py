@@ -142,7 +142,7 @@ def simulated():
 
 def test_replicates_keep_entry_and_censoring(simulated):
     fit = fitted(simulated, time="time", event="status", entry="entry")
-    found = replicate(fit.thinned(100), np.random.default_rng(1))
+    found = replicate(fit.recipe, fit.thinned(100), np.random.default_rng(1))
     lower, censored = found["lower"].values, ~simulated["status"].to_numpy()
     assert (lower > simulated["entry"].to_numpy()).all()
     assert (lower[..., censored] <= simulated["time"].to_numpy()[censored]).all()
@@ -150,7 +150,7 @@ def test_replicates_keep_entry_and_censoring(simulated):
 
 
 def test_replicates_of_inspections_are_intervals_on_the_same_schedule(turbine):
-    found = replicate(turbine, np.random.default_rng(1))
+    found = replicate(turbine.recipe, turbine, np.random.default_rng(1))
     pairs = set(zip(found["lower"].values.flat, found["upper"].values.flat, strict=True))
     assert pairs == set(
         lt.datasets.turbine()[["lower", "upper"]].itertuples(index=False, name=None)
