@@ -166,9 +166,8 @@ def write_callbacks(system: System, n_columns: int) -> Callbacks:
         f"doubles(SUNBandMatrix_Column(matrix, column + {j}))[{i - j}] = dy{i}_{j}"
         for i, j in df_dy
     ]
-    jacobian = _JACOBIAN.format(
-        body=_block(printer.assign(slopes), 2), fill=_block(fill, 3), **sizes
-    )
+    assignments = _block(printer.assign(slopes), 2)
+    jacobian = _JACOBIAN.format(body=assignments, fill=_block(fill, 3), **sizes)
 
     entries = [entry for time in breaks for entry in (time, *(time.diff(x) for x in p))]
     table = printer.assign({f"out[{i}]": entry for i, entry in enumerate(entries)})

@@ -181,9 +181,8 @@ class ODERecipe(OutcomeRecipe):
         batched = Batched(list(p.values()), list(rows.values()), (), terms)
         bound = batched.bind([self._rows[key] for key in rows])
         places = np.arange(len(terms) * len(self.table)).reshape(len(terms), -1)
-        return lambda values: bound.pointwise(
-            [value if shape else value[:, 0] for value in values], list(places), places.size
-        )
+        kept = slice(None) if shape else 0
+        return lambda values: bound.pointwise([v[:, kept] for v in values], [*places], places.size)
 
     @property
     def noise_names(self) -> list[str]:

@@ -104,9 +104,8 @@ class Specification:
 
         poolings = _poolings(pooling, list(defaults), grouped=group is not None)
         stated = _formulas(formulas, poolings, grouped=group is not None)
-        unknowns = tuple(
-            Unknown(k, v, poolings[k], stated.get(k), priors or {}) for k, v in defaults.items()
-        )
+        own = priors or {}
+        unknowns = tuple(Unknown(k, defaults[k], poolings[k], stated.get(k), own) for k in defaults)
         columns = _outcomes(y, state, list(sources))
         _check_distinct(unknowns, list(columns))
         return cls(

@@ -105,3 +105,13 @@ def test_no_pooling_needs_groups_and_covariates_that_vary_within_them():
         hi.rates(TOWNS, count="x", pooling="none")
     with pytest.raises(hi.DataError, match="collinear with the groups' own rates"):
         hi.rates(TOWNS.assign(z=[1, 2, 4, 1]), "z", count="x", group="town", pooling="none")
+
+
+def test_groups_whose_counts_run_from_tens_to_hundreds_of_millions_mix_well():
+    log_rates = np.linspace(3, 19, 25)
+    data = pd.DataFrame({"g": np.arange(100) // 4})
+    data["y"] = np.random.default_rng(1).poisson(np.exp(log_rates[data.g]))
+    priors = {"rate": hi.Prior("LogNormal", sigma=100)}
+    fit = hi.fit(hi.rates(data, count="y", group="g", priors=priors), random_seed=1)
+    assert fit.diagnostics.ess_bulk > 1500
+    assert np.log(fit.draws["rate"]).mean() == pytest.approx(log_rates.mean(), abs=0.15)

@@ -54,9 +54,7 @@ class Design:
         self.matrix = self._select(coding.matrix)
         self._refuse_constant()
         # Each dropped column as a sum of the others, which a new row must bear out.
-        self._relations = {
-            column: (others, *self._relation(column, others)) for column, others in found.items()
-        }
+        self._relations = {k: (others, *self._relation(k, others)) for k, others in found.items()}
         place = {column: position for position, column in enumerate(self._kept)}
         blocks = [b._replace(columns=[place[i] for i in b.columns if i in place]) for b in blocks]
         blocks = [block for block in blocks if block.columns]

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.graph.traversal import ancestors
 
 from ..numerics import maximise
 from ..parallel import slices
@@ -33,6 +34,9 @@ class _Groups:
         self._graph, self._approximation, self._start = graph, approximation, start
         self._shape = len(approximation.factor), len(approximation.names)
         self._shared = [rv.name for rv in graph.declared.shared_by_groups(graph.free)]
+        effects = [graph.model[name] for name in approximation.names]
+        terms = [term.pointwise for term in graph.declared.terms]
+        self._direct = {variable.name for variable in ancestors(terms, blockers=effects)}
         self._reference = self._parameters({})
         factor, likelihood = approximation.factor, Likelihood.of(graph, self._reference)
         self._totals = likelihood.by_group(factor.codes, len(factor))
@@ -150,6 +154,7 @@ class _Groups:
         sizes = [self._reference[name].size for name in couplings]
         total, edges = sum(sizes), np.cumsum(sizes)[:-1]
         scales = np.repeat([each.power is not None for each in couplings.values()], sizes)
+        in_likelihood = np.repeat([name in self._direct for name in couplings], sizes)
         moved, growths = np.empty((total, total)), np.zeros(total)
         changes = np.empty((total, *self._shape))
         at_once = _HELD / (10 * np.prod(self._shape) * self._shape[1])
@@ -162,6 +167,10 @@ class _Groups:
             grows = scales[part] & (bend_up * bend_down > 0)
             growths[part] = np.where(grows, np.log(bend_up / bend_down), 0)
             half = np.exp(growths[part] / 2)[:, None, None]
-            changes[part] = up / half - down * half
+            # A move of the population's mean alone must leave each peak exactly where it is.
+            shift = np.subtract(*np.split(self._population(at)[0], 2))
+            direct = moved[part][:, in_likelihood].any(axis=1)[:, None, None]
+            measured = up / half - down * half
+            changes[part] = np.where(direct, measured, -np.matvec(self._curvature, shift))
         slopes = np.linalg.solve(moved, changes.reshape(total, np.prod(self._shape)))
         return slopes.reshape(changes.shape), np.linalg.solve(moved, growths)
