@@ -188,6 +188,17 @@ def evaluate(case, outputs):
         return None
 
 
+def chaotic(case):
+    """Whether rounding the inputs changes PyTensor's own result, as in the cosine of 1e20."""
+    function = in_pytensor([*case.parameters, *case.data], [case.term, case.whole])
+    with np.errstate(all="ignore"):
+        for point in zip(*case.draws, strict=True):
+            both = [function(*(x * by for x in point), *case.values) for by in (1, 1 + 1e-15)]
+            if not all(np.allclose(a, b, 1e-9, 1e-9, True) for a, b in zip(*both, strict=True)):
+                return True
+    return False
+
+
 def run(test, count):
     """Call a test until it has checked so many graphs, and print how many each route took."""
     counts = Counter()
@@ -206,13 +217,16 @@ def run(test, count):
             case = random_case(number)
             try:
                 counts.update(test(case))
-            except Exception:
-                note(repr(case))
-                raise
+            except Exception as error:
+                if not (isinstance(error, AssertionError) and chaotic(case)):
+                    note(repr(case))
+                    raise
+                counts["chaotic"] += 1
 
     each()
     print(dict(counts))
     assert counts["graphs"] == count
+    assert counts["chaotic"] <= count / 1000
     return counts
 
 
