@@ -19,10 +19,9 @@ VETERAN = lt.datasets.veteran()
 FLAT = {"beta[Intercept]": lt.Prior("Flat")}
 
 
-def fit_of(data, formula="1", **options):
-    return lt.fit(
-        lt.regression(data, formula, time="time", event="status", **options), random_seed=1
-    )
+def fit_of(data, formula="1", draws=1000, **options):
+    model = lt.regression(data, formula, time="time", event="status", **options)
+    return lt.fit(model, draws=draws, random_seed=1)
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +55,7 @@ def test_loo_matches_the_exact_answer_and_flags_what_it_cannot_repair(conjugate)
 
 def test_kfold_matches_the_exact_answer(conjugate):
     data = conjugate[0][:30]
-    fit, folds = fit_of(data, family="exponential", priors=FLAT), np.arange(30) % 3
+    fit, folds = fit_of(data, draws=10_000, family="exponential", priors=FLAT), np.arange(30) % 3
     exact = [exact_score(data[folds != folds[i]], data.loc[[i]]) for i in data.index]
     np.testing.assert_allclose(lt.elpd(fit, "kfold", folds=folds).elpd_i, exact, atol=0.04)
 
