@@ -40,7 +40,8 @@ class _Groups:
         self._reference = self._parameters({})
         factor, likelihood = approximation.factor, Likelihood.of(graph, self._reference)
         self._totals = likelihood.by_group(factor.codes, len(factor))
-        self._peak, self._axes, self._curvature = self._peaks()
+        self._mean, (root,) = self._population(self._reference)
+        self._peak, self._axes, self._curvature = self._peaks(self._mean, root)
 
     def _parameters(self, moves: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """All the variables, with some moved from the start by steps (point, element)."""
@@ -77,7 +78,8 @@ class _Groups:
     def measure(self) -> bool:
         """Fill in the approximation, and say whether it is exact."""
         approximation, effects = self._approximation, range(self._shape[1])
-        slope = self._derivatives(self._reference)[0][0] + np.matvec(self._curvature, self._peak)
+        at_peak = self._derivatives(self._reference, self._mean)[0][0]
+        slope = at_peak + np.matvec(self._curvature, self._peak)
         slopes, powers = self._couplings()
         for i in effects:
             approximation.slope[i].set_value(slope[:, i].copy())
@@ -106,20 +108,19 @@ class _Groups:
         error = abs(heights[0, 0] - heights[1, 0] - expected)
         return bool((error < _EXACT * (25 + abs(expected))).all())
 
-    def _derivatives(self, at: Draws) -> tuple[np.ndarray, np.ndarray]:
+    def _derivatives(self, at: Draws, mean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The slope (point, group, effect) at the peak, and a sum of curvatures (point)."""
         steps = _STEP * self._axes.transpose(2, 0, 1)
         stencil = self._peak + np.concatenate([0 * steps[:1], steps, -steps])
-        heights = self._heights(at, self._population(at)[0], stencil)
+        heights = self._heights(at, mean, stencil)
         centre, up, down = np.split(heights, [1, 1 + len(steps)])
         sound = np.isfinite(heights).all(axis=(0, 1))
         bend = np.where(sound, 2 * centre - up - down, 0).sum(axis=(0, 2))
         along_axes = np.where(sound, up - down, 0) / (2 * _STEP)
         return np.einsum("kpg,gki->pgi", along_axes, np.linalg.inv(self._axes)), bend
 
-    def _peaks(self) -> tuple[np.ndarray, ...]:
+    def _peaks(self, mean: np.ndarray, root: np.ndarray) -> tuple[np.ndarray, ...]:
         """Each group's posterior mode, a root of its covariance, and the likelihood's curvature."""
-        mean, (root,) = self._population(self._reference)
         inverse, starts = np.linalg.inv(root), self._approximation.starts
         start = [0 * m if s is None else s - m for s, m in zip(starts, mean[0].T, strict=True)]
 
@@ -162,13 +163,14 @@ class _Groups:
             steps = _NUDGE * np.eye(total)[part]
             moves = np.hsplit(np.vstack([steps, -steps]), edges)
             at = self._parameters(dict(zip(couplings, moves, strict=True)))
-            (up, down), (bend_up, bend_down) = (np.split(each, 2) for each in self._derivatives(at))
+            mean = self._population(at)[0]
+            (up, down), (bend_up, bend_down) = (np.split(v, 2) for v in self._derivatives(at, mean))
             moved[part] = np.subtract(*np.split(self._linked(at), 2))
             grows = scales[part] & (bend_up * bend_down > 0)
             growths[part] = np.where(grows, np.log(bend_up / bend_down), 0)
             half = np.exp(growths[part] / 2)[:, None, None]
             # A move of the population's mean alone must leave each peak exactly where it is.
-            shift = np.subtract(*np.split(self._population(at)[0], 2))
+            shift = np.subtract(*np.split(mean, 2))
             direct = moved[part][:, in_likelihood].any(axis=1)[:, None, None]
             measured = up / half - down * half
             changes[part] = np.where(direct, measured, -np.matvec(self._curvature, shift))

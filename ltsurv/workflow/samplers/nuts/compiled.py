@@ -85,8 +85,7 @@ class _Kernel:
 
         # Whatever depends on the data alone is computed once, outside the compiled code.
         moving = graphs.dependence(outputs, {point: 1})
-        array = DenseTensorType
-        fixed = graphs.frontier(outputs, lambda v: moving[v] == 1 or not isinstance(v.type, array))
+        fixed = graphs.frontier(outputs, lambda v: moving[v] == 1 or not _is_array(v))
         places = (v for where in layout for v in where)
         self._fixed = NumpyFunction([*gradient.data, *places], fixed)
         self._dtypes = [variable.dtype for variable in fixed]
@@ -109,6 +108,10 @@ class _Kernel:
         arrays += [np.asarray(v, d, order="C") for v, d in zip(fixed, self._dtypes, strict=True)]
         table = np.array([n for a in arrays for n in (a.ctypes.data, *a.shape)], dtype=np.int64)
         return Callback(self._callback, table, arrays)
+
+
+def _is_array(variable: Any) -> bool:
+    return isinstance(variable.type, DenseTensorType)
 
 
 def _piece(point: Any, ndim: int, first: Any, last: Any, *shape: Any) -> Any:
