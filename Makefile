@@ -54,7 +54,7 @@ test-lowest: | $(HAVE_UV)
 # conda-forge's CmdStan links only with its own environment's compiler.
 STAN_ENV := $(if $(CMDSTAN),$(dir $(realpath $(CMDSTAN)/../../conda-meta)),$(CURDIR)/.venv-stan)
 WITH_STAN := $(if $(STAN_ENV),micromamba run --prefix "$(STAN_ENV)")
-bench: $(VENV)/.has-bench .venv-peers/.has-peers $(if $(CMDSTAN),,.venv-stan/bin/cmdstan)
+bench: $(VENV)/.has-bench .venv-peers/.has-peers .venv-r/bin/Rscript $(if $(CMDSTAN),,.venv-stan/bin/cmdstan)
 	"$(PYTHON)" -m compileall -q ltsurv hierarchical
 	$(WITH_STAN) "$(PYTHON)" tests/benchmarks/run.py $(CASES) $(ARGS)
 
@@ -90,3 +90,7 @@ $(VENV)/.has-%: $(VENV)/.has-package | $(HAVE_UV)
 .venv-stan/bin/cmdstan:
 	@command -v micromamba >/dev/null || { echo "Install micromamba, or set CMDSTAN to a CmdStan folder."; exit 1; }
 	micromamba create --yes --quiet --prefix "$(CURDIR)/.venv-stan" --channel conda-forge cmdstan
+
+.venv-r/bin/Rscript:
+	micromamba create --yes --quiet --prefix "$(CURDIR)/.venv-r" --channel conda-forge \
+		r-base=4.5 r-flexsurv r-mstate r-lme4 r-metafor r-metadat r-rstanarm r-jsonlite

@@ -35,3 +35,35 @@ write_table(with(arms, data.frame(
 
 write_table(lme4::sleepstudy, "sleep")
 write_table(Theoph, "theophylline")
+
+transplants <- heart[c("id", "start", "stop", "event", "age", "surgery", "transplant")]
+transplants$age <- round(transplants$age + 48, 6)
+write_table(transplants, "heart")
+
+write_table(with(mgus2, data.frame(
+  id, age, sex = ifelse(sex == "F", "female", "male"),
+  years = round(ifelse(pstat == 1, ptime, futime) / 12, 6),
+  cause = ifelse(pstat == 1, "progression", ifelse(death == 1, "death", "none"))
+)), "mgus")
+
+write_table(with(cgd, data.frame(
+  id, treat = ifelse(treat == "placebo", "placebo", "interferon"), age,
+  start = tstart, stop = tstop, infection = status
+)), "cgd")
+
+stays <- subset(flexsurv::bosms3, !duplicated(cbind(id, from)))
+entered <- subset(flexsurv::bosms3, status == 1)
+to <- entered$to[match(paste(stays$id, stays$from), paste(entered$id, entered$from))]
+states <- c("well", "bos", "dead")
+write_table(with(stays, data.frame(
+  id, start = round(Tstart, 6), stop = round(Tstop, 6), state = states[from],
+  entered = ifelse(is.na(to), "none", states[to])
+)), "lung_transplants")
+
+write_table(with(metadat::dat.hasselblad1998, data.frame(
+  study, treatment = trt, quit = xi, n = ni
+)), "smoking")
+write_table(with(metadat::dat.bcg, data.frame(
+  study = paste(gsub(",", "", author), year), cases_vaccinated = tpos, vaccinated = tpos + tneg,
+  cases_control = cpos, controls = cpos + cneg, latitude = ablat, allocation = alloc
+)), "bcg")

@@ -1,4 +1,4 @@
-"""Grouped data: three public data sets and two simulated ones.
+"""Grouped data: public data sets, and two simulated ones.
 
 The README beside the CSV files gives each one's origin and licence.
 """
@@ -7,7 +7,7 @@ import pandas as pd
 
 from ltsurv.workflow import bundled
 
-__all__ = ["bacteria", "beta_blockers", "cancer", "sleep", "theophylline"]
+__all__ = ["bacteria", "bcg", "beta_blockers", "cancer", "sleep", "smoking", "theophylline"]
 
 
 def beta_blockers() -> pd.DataFrame:
@@ -24,6 +24,39 @@ def beta_blockers() -> pd.DataFrame:
     [22, 22, 680, 39, 674]
     """
     return bundled.read("beta_blockers")
+
+
+def bcg() -> pd.DataFrame:
+    """Tuberculosis in 13 trials of the BCG vaccine.
+
+    Returns
+    -------
+    DataFrame
+        In each ``study``, ``cases_vaccinated`` of ``vaccinated`` and ``cases_control`` of
+        ``controls``, with its ``latitude`` (degrees from the equator) and ``allocation``.
+
+    Examples
+    --------
+    >>> hi.datasets.bcg().shape
+    (13, 7)
+    """
+    return bundled.read("bcg")
+
+
+def smoking() -> pd.DataFrame:
+    """A network of 24 trials of counselling to stop smoking, with a row for each arm.
+
+    Returns
+    -------
+    DataFrame
+        In each ``study``, ``quit`` of the ``n`` people given a ``treatment`` stopped.
+
+    Examples
+    --------
+    >>> hi.datasets.smoking().shape
+    (50, 4)
+    """
+    return bundled.read("smoking")
 
 
 def sleep() -> pd.DataFrame:

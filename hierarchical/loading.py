@@ -6,13 +6,12 @@ from typing import Any
 
 from ltsurv.workflow.results import Fit, loading
 
-from . import format1
+from . import format1, meta
 from .book_bacteria import BacteriaRecipe
-from .meta import MetaAnalysis
 from .odes import GrowthRecipe, ODERecipe
 from .regressions import Longitudinal, Rates
 
-_RECIPES = (MetaAnalysis, Longitudinal, Rates, GrowthRecipe, ODERecipe, BacteriaRecipe)
+_RECIPES = (*meta.RECIPES, Longitudinal, Rates, GrowthRecipe, ODERecipe, BacteriaRecipe)
 
 
 def load(path: str | os.PathLike[str], **functions: Callable[..., Any]) -> Fit:

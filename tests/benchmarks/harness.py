@@ -75,6 +75,16 @@ def times(what, ours, peer, theirs, **target):
     return Row(what, f"{figure(ours)} s", f"{peer}: {figure(theirs)} s", ours / theirs, **target)
 
 
+def in_r(script, *arguments):
+    """Run a script of the folder r/, and return the JSON on the last line that it prints."""
+    prefix = HERE.parents[1] / ".venv-r"
+    command = [prefix / "bin" / "Rscript", HERE / "r" / f"{script}.R", *map(str, arguments)]
+    run = subprocess.run(command, capture_output=True, text=True)
+    if run.returncode:
+        raise RuntimeError(f"{script}.R failed:\n{run.stderr}")
+    return json.loads(run.stdout.splitlines()[-1])
+
+
 def in_new_process(task, *arguments, caches=None, python=sys.executable):
     """Run a function of tasks.py, with compile caches in the folder ``caches`` if it is given."""
     environment = dict(os.environ)

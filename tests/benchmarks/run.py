@@ -13,7 +13,8 @@ from pathlib import Path
 import cmdstanpy
 from harness import CASES
 
-for module in ("efficiency", "starts", "peers", "scale", "sweep"):
+MODULES = ("efficiency", "starts", "peers", "scale", "sweep", "histories", "multilevel", "reviews")
+for module in MODULES:
     import_module(module)
 
 

@@ -22,9 +22,12 @@ from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from functools import partial
 
+import courses
 import grouped
 import lifetimes
+import mixed
 import numpy as np
+import synthesis
 from scipy import stats
 
 import ltsurv as lt
@@ -41,6 +44,9 @@ CASES = {
     "growth": (grouped.growth, "auto"),
     "growth-covariate": (partial(grouped.growth, wells=6, treated=True), "auto"),
     "ode": (grouped.ode, "auto"),
+    **mixed.CASES,
+    **synthesis.CASES,
+    **courses.CASES,
     "frailty": (_survival("weibull", groups=5), "auto"),
     "meta-analysis": (grouped.meta_analysis, "nuts"),
     "common-effect": (grouped.common_effect, "auto"),

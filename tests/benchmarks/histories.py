@@ -1,0 +1,1 @@
+"""Event histories, beside Stan and flexsurv."""

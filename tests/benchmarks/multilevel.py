@@ -1,0 +1,1 @@
+"""Multilevel regression, beside lme4, rstanarm and Bambi."""

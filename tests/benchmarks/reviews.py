@@ -1,0 +1,1 @@
+"""Networks and three-level meta-analysis, beside Stan."""

@@ -1,0 +1,3 @@
+"""Simulated event histories."""
+
+CASES = {}

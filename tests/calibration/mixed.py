@@ -1,0 +1,3 @@
+"""Simulated multilevel regressions."""
+
+CASES = {}

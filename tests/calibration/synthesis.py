@@ -1,0 +1,3 @@
+"""Simulated reviews and networks."""
+
+CASES = {}
