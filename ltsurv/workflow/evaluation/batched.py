@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
-from math import sin
+from math import prod, sin
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -113,13 +113,15 @@ class BoundBatch:
         self._batched, self._data, self._chosen = batched, data, chosen
         self._count = len(batched.graph.outputs)
         self._lengths = [len(next(iter(columns.values()))) for columns in chosen]
+        # An input (row, step, column) makes each row cost as much as its steps.
+        steps = [max(prod(v.shape[1:-1]) for v in columns.values()) for columns in chosen]
         self._pieces = [
             (term, rows)
             for term, length in enumerate(self._lengths)
-            for rows in (slices(length, _BLOCK_ROWS) if length else [])
+            for rows in (slices(length, _BLOCK_ROWS * min(1, 8 / steps[term])) if length else [])
         ]
         self.rows = sum(self._lengths)
-        self._widest = max((rows.stop - rows.start for _, rows in self._pieces), default=0)
+        self._widest = max(((r.stop - r.start) * steps[t] for t, r in self._pieces), default=0)
         self._fast: _Route | None = None
         if batched.vectorised and not batched.proof.failed:
             with suppress(*proof.FAILURES):

@@ -10,3 +10,4 @@ from .likelihood import Likelihood
 from .origin import Origin
 from .pooling import POOLINGS, Effect, Pooled, adopt_effects, group_effects
 from .recipe import Recipe
+from .subjects import Subjects

@@ -35,7 +35,7 @@ class Term(NamedTuple):
     pointwise: TensorVariable
     inputs: tuple[TensorVariable, ...]
     rows: np.ndarray
-    """The rows' positions in the table."""
+    """The position of each element's subject, in rising order."""
     variables: tuple[TensorVariable, ...]
     """The observed variables or Potentials through which the term enters the model."""
 
@@ -63,7 +63,7 @@ class ModelBuilder:
     Attributes
     ----------
     weights : ndarray
-        The observations that each of the table's rows stands for. A fold sets some to 0.
+        The observations that each subject stands for. A fold sets some to 0.
     priors : dict
         The prior in force for each parameter. As ``priors=``, it gives this model again.
     supports : dict
@@ -76,6 +76,8 @@ class ModelBuilder:
         Free variables that are close to standard normal in the posterior. See `pooling`.
     exact : bool
         Whether they have been measured to be exactly so, and independent of the other variables.
+    parts : list of str
+        The prefixes, such as "death.", of the names in a model that is made of several.
     """
 
     def __init__(
@@ -94,13 +96,15 @@ class ModelBuilder:
         self.populations: list[Population] = []
         self.latent: list[str] = []
         self.exact = False
+        self.parts: list[str] = []
         self._overrides = overrides
         self._settable: list[str] = []
 
     def override(self, name: str) -> Prior | None:
-        """The user's prior for a parameter, if any."""
-        self._settable.append(name)
-        prior = self._overrides.get(name)
+        """The user's prior for a parameter, if any. One for "k" serves for every "part.k"."""
+        bare = next((name.removeprefix(p) for p in self.parts if name.startswith(p)), name)
+        self._settable += {name: 0, bare: 0}
+        prior = self._overrides.get(name, self._overrides.get(bare))
         if prior is not None and not isinstance(prior, Prior):
             raise TypeError(f'priors["{name}"] must be a Prior, such as Prior("Normal", sigma=1).')
         return prior
@@ -196,10 +200,10 @@ class ModelBuilder:
         inputs = {}
         for name, array in arrays.items():
             inputs[name] = pytensor.shared(array[rows], name=f"{dim}_{name}", borrow=True)
-            dims = (dim, f"{name}_column")[: array.ndim]
-            if dims[-1] not in self.model.coords:
-                self.model.add_coord(dims[-1], length=array.shape[1])
-            self.model.register_data_var(inputs[name], dims=dims)
+            others = {f"{dim}_{name}_{axis}": n for axis, n in enumerate(array.shape[1:], 1)}
+            for other, length in others.items():
+                self.model.add_coord(other, length=length)
+            self.model.register_data_var(inputs[name], dims=(dim, *others))
         return inputs
 
     def add_factor(self, factor: Factor) -> None:
@@ -224,5 +228,6 @@ class ModelBuilder:
             if name not in self._settable:
                 raise ValueError(
                     f'priors= names "{name}", which is not a parameter of this model. Choose from '
-                    f"{listing(self._settable, 30)}.{suggestion(name, self._settable)}"
+                    f"{listing(dict.fromkeys(self._settable), 30)}."
+                    f"{suggestion(name, self._settable)}"
                 )

@@ -31,7 +31,7 @@ def _stacked(outcomes: Sequence[np.ndarray]) -> np.ndarray:
 
 
 class Likelihood(ABC):
-    """One term for each row, before any weight.
+    """One term for each row, before any weight. Where subjects own rows, a subject is a row.
 
     Attributes
     ----------
@@ -128,7 +128,7 @@ class _Stated(Likelihood):
     def __init__(self, graph: ModelGraph) -> None:
         self._graph = graph
         self._recipe = graph.origin.recipe
-        self.index = self._recipe.table.index
+        self.index = self._recipe.subjects.index
         self.weights = graph.declared.weights
 
     def _bind(self, draws: Draws, chosen: list[np.ndarray] | None) -> tuple[Any, list[str]]:
@@ -141,9 +141,9 @@ class _Stated(Likelihood):
         rows = np.arange(self.rows) if rows is None else rows
         chosen, places = [], []
         for term in self._graph.terms:
-            nearest = np.minimum(np.searchsorted(term.rows, rows), len(term.rows) - 1)
-            places.append(np.flatnonzero(term.rows[nearest] == rows))
-            chosen.append(nearest[places[-1]])
+            first, last = (np.searchsorted(term.rows, rows, side) for side in ("left", "right"))
+            places.append(np.repeat(np.arange(len(rows)), last - first))
+            chosen.append(np.arange(len(places[-1])) + (last - np.cumsum(last - first))[places[-1]])
         bound, names = self._bind(draws, chosen)
         return bound.pointwise([draws[name] for name in names], places, len(rows))
 

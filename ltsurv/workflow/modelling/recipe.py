@@ -12,6 +12,7 @@ from ..inputs import Design, Prior, Table
 from ..numerics import as_coordinate
 from .builder import ModelBuilder
 from .factors import Factor
+from .subjects import Subjects
 
 
 class Recipe(ABC):
@@ -25,12 +26,15 @@ class Recipe(ABC):
     options : dict
         The factory's arguments, other than the table. ``type(self)(data, options)`` must give
         the same recipe.
+    subjects : Subjects
+        Who owns each row. The next three attributes, a `Term`'s rows and the `outcome` count
+        subjects, which are the table's rows unless ``subject`` names a column.
     weights : ndarray
-        The number of observations that each row stands for.
+        The number of observations that each subject stands for.
     factors : list of Factor
-        The ways in which the rows fall into groups.
+        The ways in which the subjects fall into groups.
     strata : ndarray or None
-        Classes of rows that folds should share out evenly.
+        Classes of subjects that folds should share out evenly.
     designs : dict of Design
         Its formulas' design matrices.
     multimodal : bool
@@ -47,21 +51,23 @@ class Recipe(ABC):
     rough_start = False
     rival_modes = ""
 
-    def __init__(self, data: Any, options: Mapping[str, Any]) -> None:
+    def __init__(self, data: Any, options: Mapping[str, Any], subject: Any = None) -> None:
         self.table = Table(data, kept=True)
         # The caller may go on to change a dict of priors, which must not change a refit.
         self.options: dict[str, Any] = {
             name: copy(value) if isinstance(value, dict | list | np.ndarray) else value
             for name, value in options.items()
         }
-        self.weights = np.ones(len(self.table), dtype=np.int64)
+        self.subjects = Subjects.read(self.table, subject)
+        self.weights = np.ones(len(self.subjects), dtype=np.int64)
         self.factors: list[Factor] = []
         self.strata: np.ndarray | None = None
         self.designs: Mapping[str, Design] = {}
 
     def add_factor(self, column: Any, dim: str = "group") -> Factor:
         """Read a column of the table as a grouping factor."""
-        self.factors.append(Factor(dim, column, self.table.groups(column)))
+        labels = self.subjects.shared(column, self.table.groups(column))
+        self.factors.append(Factor(dim, column, labels))
         return self.factors[-1]
 
     def vet(self) -> None:
@@ -108,11 +114,11 @@ class Recipe(ABC):
 
     @abstractmethod
     def declare(self, builder: ModelBuilder) -> None:
-        """Write the priors and the likelihood of the rows with ``builder.weights`` above 0."""
+        """Write the priors and the likelihood of the subjects with ``builder.weights`` above 0."""
 
     @abstractmethod
     def outcome(self) -> dict[str, np.ndarray]:
-        """What was observed in each row. Fits are comparable when theirs are equal."""
+        """What was observed of each subject. Fits are comparable when theirs are equal."""
 
     @abstractmethod
     def describe(self) -> dict[str, str]:
@@ -121,7 +127,7 @@ class Recipe(ABC):
     def observed_data(self) -> xr.Dataset:
         """The `outcome` as ArviZ's group of that name."""
         observed = {name: ("row", values) for name, values in self.outcome().items()}
-        return xr.Dataset(observed, {"row": as_coordinate(self.table.index)})
+        return xr.Dataset(observed, {"row": as_coordinate(self.subjects.index)})
 
     def review(self, draws: Mapping[str, np.ndarray]) -> list[str]:
         """Say which estimates rest on the prior."""

@@ -97,7 +97,7 @@ def _has_priors(fit: Fit, log_prior: xr.Dataset) -> bool:
 def _labelled(group: xr.Dataset, graph: ModelGraph) -> xr.Dataset:
     """A group with the model's own labels, which the file may hold only as text."""
     coords = {dim: labels for dim, labels in graph.model.coords.items() if labels is not None}
-    coords["row"] = graph.origin.recipe.table.index
+    coords["row"] = graph.origin.recipe.subjects.index
     return group.assign_coords({d: as_coordinate(coords[d]) for d in group.dims if d in coords})
 
 

@@ -115,4 +115,4 @@ def p_values(fit: Fit, *, draws: int | None = None, random_seed: Seed = None) ->
     for name, values in replicated.data_vars.items():
         new, old = values.values, observed[str(name)].values
         columns[name] = ((new > old).mean(axis=(0, 1)) + (new >= old).mean(axis=(0, 1))) / 2
-    return pd.DataFrame(columns, index=fit.recipe.table.index)
+    return pd.DataFrame(columns, index=fit.recipe.subjects.index)

@@ -130,7 +130,8 @@ def elpd(
 ) -> Any:
     """Estimate a fit's expected log predictive density. Higher is better.
 
-    Censored rows are scored by their probability, and a row of weight n counts n times.
+    Censored rows are scored by their probability, and a row of weight n counts n times. Where
+    a person or a study owns several rows, they are held out and scored together.
 
     Parameters
     ----------

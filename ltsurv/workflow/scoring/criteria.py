@@ -112,6 +112,8 @@ def assign_folds(fit: Fit, units: Holdout, folds: Any, seed: int) -> np.ndarray:
     """Each observation's fold: dealt evenly within strata, or as the user gave them."""
     total = int(units.counts.sum())
     if np.ndim(folds):
+        if units.dim == "row" and len(folds) == len(fit.recipe.table):
+            folds = fit.recipe.subjects.shared("folds=", pd.Categorical(folds))
         if len(folds) != len(units.counts) or pd.isna(np.asarray(folds)).any():
             raise ValueError(
                 f"folds= needs a label for each of the {len(units.counts):,} {units.dim}s."

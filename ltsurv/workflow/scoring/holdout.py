@@ -127,13 +127,15 @@ def integrable(fit: Fit) -> list[Factor]:
 
 
 def group_labels(fits: list[Fit], group: Any) -> pd.Categorical:
-    """Each row's group, from a column of any of the fits' tables or from one label a row."""
-    tables = [fit.recipe.table for fit in fits]
+    """Each subject's group, from a column of any of the fits' tables or from a list of labels."""
     if np.ndim(group) == 0:
-        holder = next((table for table in tables if group in table), tables[0])
+        recipe = next((f.recipe for f in fits if group in f.recipe.table), fits[0].recipe)
         # A table of its own, or the column would count as one that the model used.
-        return Table(holder.frame).groups(group)
-    if len(group) != len(tables[0]):
-        raise ValueError(f"group= has {len(group):,} labels for {len(tables[0]):,} rows.")
-    labels = pd.Series(getattr(group, "array", group), index=tables[0].index)
-    return Table({"group": labels}).groups("group")
+        return recipe.subjects.shared(group, Table(recipe.table.frame).groups(group))
+    table, subjects = fits[0].recipe.table, fits[0].recipe.subjects
+    if len(group) not in (len(table), len(subjects)):
+        raise ValueError(f"group= has {len(group):,} labels for {len(table):,} rows.")
+    by_row = len(group) == len(table)
+    index = table.index if by_row else subjects.index
+    labels = Table({"group": pd.Series(getattr(group, "array", group), index)}).groups("group")
+    return subjects.shared("group=", labels) if by_row else labels
