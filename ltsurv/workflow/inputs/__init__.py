@@ -1,6 +1,7 @@
 """What a user gives: tables, formulas and priors."""
 
 from . import defaults, formulas
+from .bars import Bar, response, split
 from .design import Design
 from .dists import ReusableDist, registrations
 from .formulas import parse

@@ -32,5 +32,6 @@ CDFS: dict[str, Callable[..., np.ndarray]] = {
     "Weibull": lambda x, alpha, beta: -np.expm1(-((x / beta) ** alpha)),
     "Uniform": lambda x, lower, upper: (x - lower) / (upper - lower),
     "Beta": lambda x, alpha, beta: special.betainc(alpha, beta, x),
+    "LKJ": lambda x, eta: special.betainc(eta, eta, (x + 1) / 2),
     "TruncatedNormal": _truncated_normal,
 }

@@ -24,7 +24,7 @@ ENOUGH = 5
 AT_CENTRE = "at the typical covariates"
 
 
-def _default(name: str, **parameters: float) -> Prior:
+def _default(name: str, **parameters: Any) -> Prior:
     return Prior(name, plus=None, **parameters).noted("", default=True)
 
 
@@ -40,7 +40,7 @@ def positive(log_centre: float, scale: float, *, heavy: bool = True) -> Prior:
     return _default("LogNormal", mu=log_centre, sigma=scale)
 
 
-def spread(scale: float, count: Any = 0) -> Prior:
+def spread(scale: Any, count: Any = 0) -> Prior:
     """For an SD, of which ``count`` groups or rows tell. With enough of them it is half-Cauchy."""
     return _default("HalfStudentT", nu=1 if count >= ENOUGH else TAILS, sigma=scale)
 

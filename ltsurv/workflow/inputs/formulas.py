@@ -13,7 +13,7 @@ _GROUPS = "Name the column of groups in frailty= or group=."
 # Calls from R that are not ours, and what takes their place.
 _FOREIGN = {
     "(as\\.)?factor": "Mark a factor with C(), as in C(sex).",
-    "offset": "In hi.rates, pass the column itself, without its log, as exposure=.",
+    "offset": "In a model of counts, pass the column itself, without its log, as exposure=.",
     "strata": (
         "To give each stratum its own baseline, put it in the formula and in shape_formula=."
     ),
@@ -36,12 +36,17 @@ class Formula(NamedTuple):
         return list({name: 0 for each in self.expressions.values() for name in each.columns})
 
 
-def parse(text: str) -> Formula:
-    """Parse the right-hand side of a formula, and refuse anything outside the allow-list."""
+def check_text(text: object) -> None:
+    """Refuse a formula that is not a string, or is far too long."""
     if not isinstance(text, str) or len(text) > _LONGEST:
         raise ValueError(
             f'A formula is a string such as "age + sex", of at most {_LONGEST:,} characters.'
         )
+
+
+def parse(text: str) -> Formula:
+    """Parse the right-hand side of a formula, and refuse anything outside the allow-list."""
+    check_text(text)
     try:
         return _parse(text)
     except ValueError:

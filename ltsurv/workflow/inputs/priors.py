@@ -40,6 +40,7 @@ _POSITIVE: dict[str, dict[str, float | None]] = {
 _BOUNDED: dict[str, dict[str, float | None]] = {
     "Uniform": {"lower": 0, "upper": 1},
     "Beta": {"alpha": None, "beta": None},
+    "LKJ": {"eta": 1},
     "TruncatedNormal": {"mu": 0, "sigma": 1, "lower": -np.inf, "upper": np.inf},
 }
 _DISTRIBUTIONS = _REAL | _POSITIVE | _BOUNDED
@@ -55,15 +56,23 @@ _LOG_STUDENT_T = ReusableDist(
     icdf=lambda q, nu, mu, sigma: pt.exp(pm.icdf(pm.StudentT.dist(nu, mu=mu, sigma=sigma), q)),
     start=lambda nu, mu, sigma: pt.exp(mu),
 )
+_LKJ = ReusableDist(
+    "LKJ",
+    lambda x, eta: pm.logp(pm.Beta.dist(eta, eta), (x + 1) / 2) - np.log(2),
+    lambda eta, size: 2 * pm.Beta.dist(eta, eta, size=size) - 1,
+    start=pt.zeros_like,
+)
+_OUR_OWN = {"LogStudentT": _LOG_STUDENT_T, "LKJ": _LKJ}
 
 
 def distribution(name: str, shape: Any = None, **parameters: Any) -> TensorVariable:
     """An unnamed random variable of any distribution that a `Prior` may name."""
-    if name != "LogStudentT":
+    if name not in _OUR_OWN:
         return getattr(pm, name).dist(**parameters, shape=shape)
     if shape is not None:
-        parameters["mu"] = pt.broadcast_to(parameters["mu"], shape)
-    return _LOG_STUDENT_T(*(parameters[key] for key in _POSITIVE[name]))
+        widened = "mu" if "mu" in parameters else "eta"
+        parameters[widened] = pt.broadcast_to(parameters[widened], shape)
+    return _OUR_OWN[name](*(parameters[key] for key in _DISTRIBUTIONS[name]))
 
 
 def shared(value: Any) -> TensorVariable:
@@ -81,6 +90,7 @@ class Prior:
         Normal, StudentT, Cauchy, Laplace, Logistic, Flat, HalfNormal, HalfStudentT, HalfCauchy,
         LogNormal, Exponential, Gamma, InverseGamma, Weibull, HalfFlat, Uniform, Beta or
         TruncatedNormal. LogStudentT, which PyMC lacks, is that of a number whose log is StudentT.
+        LKJ is for the correlations of group effects: ``eta=1`` is uniform, and more shrinks them.
     plus : dict of str to float, optional
         Multiples of other parameters. The prior is then on the sum of the parameter and these, or
         for a LogNormal or LogStudentT on the parameter times their exponential. An intercept with
@@ -167,6 +177,8 @@ class Prior:
     @property
     def bounds(self) -> tuple[Any, Any]:
         """The ends of the support."""
+        if self.name == "LKJ":
+            return _RANGES["correlation"]
         lower = -np.inf if self.name in _REAL or self.name == "TruncatedNormal" else 0.0
         upper = 1.0 if self.name == "Beta" else np.inf
         return self.parameters.get("lower", lower), self.parameters.get("upper", upper)

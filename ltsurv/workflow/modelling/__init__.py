@@ -6,6 +6,7 @@ from .coefficients import coefficients, slopes_of
 from .factors import Factor, Link, Root
 from .flat import MOST_WHITENED, FlatPosterior
 from .graph import Draws, ModelGraph, distinct_rows
+from .group_terms import GroupTerm, GroupTerms
 from .likelihood import Likelihood
 from .origin import Origin
 from .pooling import POOLINGS, Effect, Pooled, adopt_effects, group_effects

@@ -3,14 +3,16 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
-from ..inputs import Support
+from .. import limits
+from ..errors import DataError, listing
+from ..inputs import Support, Table, folded
 
 Root = dict[tuple[int, int], Any]
 """The entries of a square root of a covariance matrix that are not zero."""
@@ -53,6 +55,26 @@ class Factor:
     column: Any
     """Where a table holds the labels. With None, each row is a group of its own."""
     labels: pd.Categorical
+    parts: tuple["Factor", ...] = ()
+    """The factors whose combinations are this one's groups, if it has several columns."""
+
+    @classmethod
+    def read(cls, dim: str, table: Table, columns: Sequence[Any]) -> Self:
+        """The groups that one column marks, or the combinations of several, labelled "a:b"."""
+        parts = tuple(cls(dim, column, table.groups(column)) for column in columns)
+        if len(parts) == 1:
+            return parts[0]
+        name = ":".join(map(str, columns))
+        cells, codes = _combinations([part.codes for part in parts])
+        limits.GROUPS.check(len(cells), f'"{name}" has', "Is one column an identifier of rows?")
+        words = (p.labels.categories.astype(str)[at] for p, at in zip(parts, cells.T, strict=True))
+        labels = pd.Index(list(map(":".join, zip(*words, strict=True))))
+        if labels.has_duplicates:
+            raise DataError(
+                f'Different groups of "{name}" would be called '
+                f'{listing(labels[labels.duplicated()])}. Replace the ":" in the labels.'
+            )
+        return cls(dim, name, pd.Categorical.from_codes(codes, labels), parts)
 
     def __len__(self) -> int:
         return len(self.labels.categories)
@@ -69,6 +91,44 @@ class Factor:
     def within(self, codes: np.ndarray) -> bool:
         """Whether no group has rows of two different ``codes``."""
         return len(np.unique(self.codes * len(codes) + codes)) == len(self)
+
+    def holds_constant(self, values: np.ndarray) -> bool:
+        """Whether all the rows of each group have the same value."""
+        last = np.empty(len(self), values.dtype)
+        last[self.labels.codes] = values
+        return bool((values == last[self.labels.codes]).all())
+
+    def locate(self, table: Table) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's code among a table's own groups, and those groups' fitted positions or -1."""
+        if self.parts:
+            found = [part.locate(table) for part in self.parts]
+            cells, codes = _combinations([codes for codes, _ in found])
+            asked = [positions[at] for (_, positions), at in zip(found, cells.T, strict=True)]
+            fitted = _combinations([part.codes for part in self.parts])[0]
+            known, wanted = map(pd.MultiIndex.from_arrays, (fitted.T, asked))
+            return codes, known.get_indexer(wanted)
+        labels, seen = table.labels(self.column, confirmed=True), self.labels.categories
+        known = pd.Index(seen, dtype=object, tupleize_cols=False)
+        positions = known.get_indexer(labels.categories.astype(object))
+        if (unseen := positions < 0).any():
+            # "308" for 308, or "a " for "A", would otherwise pass for a new group.
+            alike = folded(labels.categories).isin(folded(seen)).to_numpy()
+            table.refuse(
+                self.column,
+                (unseen & alike)[labels.codes],
+                "differs from a fitted group only in type, case, spaces or Unicode form",
+                "Spell it as in the fitted table, or give a new group a distinct label.",
+            )
+        return labels.codes.astype(np.int64), positions
+
+
+def _combinations(columns: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct rows of some columns of codes, in order, and each row's position among them."""
+    codes = np.zeros(len(columns[0]), dtype=np.int64)
+    for column in columns:
+        combined = codes * (column.max() + 1) + column
+        _, first, codes = np.unique(combined, return_index=True, return_inverse=True)
+    return np.column_stack([column[first] for column in columns]), codes
 
 
 class Coupling(NamedTuple):

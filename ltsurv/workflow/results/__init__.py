@@ -4,7 +4,7 @@ from . import loading
 from .fits import Fit
 from .fitting import fit, fit_all
 from .format1 import at_mean, coefficients, default, with_factors
-from .groups import effects_for, new_effects, population_map
+from .groups import Choices, Placement, effects_for, new_effects, population_map
 from .plotting import (
     GUIDE,
     INK,
