@@ -158,19 +158,21 @@ class Table:
         column = self.column(name)
         return types.is_numeric_dtype(column) or types.infer_dtype(column) in _NUMERIC_KINDS
 
-    def numbers(self, name: Any, *, infinite: bool = False, gap_remedy: str = "") -> np.ndarray:
-        """A column of numbers with no gaps, finite unless ``infinite`` allows otherwise."""
+    def numbers(
+        self, name: Any, *, infinite: bool = False, gap_remedy: str = "", needed: Any = True
+    ) -> np.ndarray:
+        """A column of numbers, finite unless ``infinite``, with no gaps in the rows ``needed``."""
         column = self.column(name)
         if isinstance(column.dtype, pd.CategoricalDtype):
             column = column.astype(object)
         self._refuse_dates(name, column)
-        gaps = _gaps(column)
+        gaps = _gaps(column) & needed
         if gap_remedy:
             self.refuse(name, gaps, "is missing", gap_remedy)
         self._refuse_gaps(name, gaps)
         if not types.is_numeric_dtype(column) and types.infer_dtype(column) not in _NUMERIC_KINDS:
             self._refuse_text(name, "")
-        values = column.to_numpy(dtype=float, copy=True)
+        values = column.to_numpy(dtype=float, copy=True, na_value=np.nan)
         if not infinite:
             self.refuse(name, np.isinf(values), "is infinite", "Correct or drop those rows.")
         self._used.setdefault(name, values)

@@ -9,6 +9,6 @@ from .graph import Draws, ModelGraph, distinct_rows
 from .group_terms import GroupTerm, GroupTerms
 from .likelihood import Likelihood
 from .origin import Origin
-from .pooling import POOLINGS, Effect, Pooled, adopt_effects, group_effects
+from .pooling import POOLINGS, Effect, Pooled, Quadratic, adopt_effects, group_effects
 from .recipe import Recipe
 from .subjects import Subjects

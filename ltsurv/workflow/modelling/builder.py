@@ -75,7 +75,7 @@ class ModelBuilder:
     latent : list of str
         Free variables that are close to standard normal in the posterior. See `pooling`.
     exact : bool
-        Whether they have been measured to be exactly so, and independent of the other variables.
+        Whether they are known to be exactly so, and independent of the other variables.
     parts : list of str
         The prefixes, such as "death.", of the names in a model that is made of several.
     """

@@ -30,6 +30,16 @@ class Pooled(NamedTuple):
     sd: Any
 
 
+class Quadratic(NamedTuple):
+    """Each group's log-likelihood, as ``score * effect - precision * effect**2 / 2``.
+
+    Both may be expressions of the parameters, and of effects that were declared earlier.
+    """
+
+    precision: Any
+    score: Any
+
+
 class Effect(NamedTuple):
     """A variable that has a value in each group."""
 
@@ -41,6 +51,8 @@ class Effect(NamedTuple):
     """Rough values on the link's scale. The default is the population's centre."""
     in_logs: bool = False
     """Whether the model reads its `logged` form, as it must if covariates multiply it."""
+    known: Quadratic | None = None
+    """What the data say of an effect that is declared alone, if that need not be measured."""
 
 
 def group_effects(
@@ -91,10 +103,15 @@ def _normal(
     names = [logged(effect.name) if effect.in_logs else effect.name for effect in effects]
     links = [Link.IDENTITY if effect.in_logs else effect.link for effect in effects]
     span, latent = range(len(names)), [f"{name}_raw" for name in names]
-    starts = [effect.start for effect in effects]
-    unmeasured = _unmeasured(builder, len(factor), mean, root)
-    approximation = GaussianApproximation(factor, names, links, mean, root, starts, *unmeasured)
-    sharpness, centre = _conditionals(root, *_at_parameters(builder, approximation))
+    if len(effects) == 1 and (known := effects[0].known):
+        slope = known.score - known.precision * mean[0]
+        sharpness, centre = _conditionals(root, [[known.precision]], [slope])
+    else:
+        starts = [effect.start for effect in effects]
+        unmeasured = _unmeasured(builder, len(factor), mean, root)
+        approximation = GaussianApproximation(factor, names, links, mean, root, starts, *unmeasured)
+        builder.approximations.append(approximation)
+        sharpness, centre = _conditionals(root, *_at_parameters(builder, approximation))
 
     def from_standard(standard: Sequence[TensorVariable]) -> list[TensorVariable]:
         values = [
@@ -124,7 +141,6 @@ def _normal(
     alike = not any(value.ndim for value in (*mean, *root.values()))
     builder.populations.append(Population(factor, names, from_standard, pooled, alike, to_latent))
     builder.latent += latent
-    builder.approximations.append(approximation)
 
 
 def _unmeasured(

@@ -1,6 +1,7 @@
 """A fit: how it is made, printed, replicated, saved and loaded."""
 
 from . import loading
+from .display import findings
 from .fits import Fit
 from .fitting import fit, fit_all
 from .format1 import at_mean, coefficients, default, with_factors

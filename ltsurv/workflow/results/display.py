@@ -1,12 +1,20 @@
 """A fit as text and as HTML."""
 
+from functools import singledispatch
 from html import escape
 
 import pandas as pd
 
+from ..modelling import Recipe
 from .posteriors import Posterior
 
 _LONGEST = 30  # elements of a variable that are shown; summary() has the rest
+
+
+@singledispatch
+def findings(recipe: Recipe, fit: Posterior) -> dict[str, str]:
+    """Lines of results for a printed fit. A kind of recipe that has some registers this."""
+    return {}
 
 
 def _facts(fit: Posterior) -> dict[str, str]:
@@ -24,7 +32,7 @@ def _facts(fit: Posterior) -> dict[str, str]:
     )
     facts["Sampler"] = f"{fit.method}, {sizes['chain']} chains of {sizes['draw']:,} draws{details}"
     facts["Diagnostics"] = str(fit.diagnostics)
-    return facts
+    return facts | (findings(fit.recipe, fit) if origin.has_recipe else {})
 
 
 def _priors(fit: Posterior) -> list[str]:

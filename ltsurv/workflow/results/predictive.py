@@ -114,5 +114,6 @@ def p_values(fit: Fit, *, draws: int | None = None, random_seed: Seed = None) ->
     columns = {}
     for name, values in replicated.data_vars.items():
         new, old = values.values, observed[str(name)].values
-        columns[name] = ((new > old).mean(axis=(0, 1)) + (new >= old).mean(axis=(0, 1))) / 2
+        above = ((new > old).mean(axis=(0, 1)) + (new >= old).mean(axis=(0, 1))) / 2
+        columns[name] = np.where(pd.isna(old), np.nan, above)
     return pd.DataFrame(columns, index=fit.recipe.subjects.index)
