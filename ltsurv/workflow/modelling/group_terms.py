@@ -23,6 +23,8 @@ _TAKEN = re.compile(
     r"|kappa|gaps|cutpoints|lower|upper|entry|weight|trials|offset|background|events|.*(coef|beta)"
 )
 
+Adopt = Callable[[Factor], Factor]
+
 
 def _plain(label: str) -> str:
     """A label as part of a variable's name, in which netCDF and priors= read some symbols."""
@@ -40,11 +42,14 @@ class GroupTerm:
         The variables that hold its effects, one for each of ``covariance.labels``.
     """
 
-    def __init__(self, bars: Sequence[Bar], table: Table, weights: np.ndarray, prefix: str) -> None:
+    def __init__(
+        self, bars: Sequence[Bar], table: Table, weights: np.ndarray, prefix: str, adopt: Adopt
+    ) -> None:
         self.columns, self.name = bars[0].columns, ":".join(bars[0].columns)
-        self.variable = prefix + self.name.replace("/", "_").replace("[", "(")
-        dim = self.variable + "_group" * bool(_TAKEN.fullmatch(self.variable))
-        self.factor = Factor.read(dim, table, self.columns)
+        plain = self.name.replace("/", "_").replace("[", "(")
+        self.variable, dim = prefix + plain, plain + "_group" * bool(_TAKEN.fullmatch(plain))
+        self._by_row = Factor.read(dim, table, self.columns)
+        self.factor = adopt(self._by_row)
         self._table = table
         self.blocks: list[Block] = [(Design(b.formula, table, weights), b.correlated) for b in bars]
         labels = [label for design, _ in self.blocks for label in labels_of(design)]
@@ -96,7 +101,7 @@ class GroupTerm:
         # Alone, a slope on what is fixed within groups lets their SD differ, which data can tell.
         paired = {i for pair in self.covariance.pairs for i in pair}
         for i in self.slopes().values():
-            if ("Intercept" in labels or i in paired) and self.factor.holds_constant(matrix[:, i]):
+            if ("Intercept" in labels or i in paired) and self._by_row.holds_constant(matrix[:, i]):
                 raise DataError(
                     f'"{labels[i]}" never changes within a group of "{self.name}", so no group can '
                     "inform its slope. Take it out of the group term, and keep it among the "
@@ -116,6 +121,8 @@ class GroupTerms:
         The observations that each row stands for.
     prefix : str
         What the names of the variables begin with, in a model that has several predictors.
+    adopt : callable, optional
+        `Recipe.adopt`, if subjects own several rows or predictors share their factors.
 
     Attributes
     ----------
@@ -124,14 +131,21 @@ class GroupTerms:
     """
 
     def __init__(
-        self, formula: str, table: Table, weights: np.ndarray | None = None, prefix: str = ""
+        self,
+        formula: str,
+        table: Table,
+        weights: np.ndarray | None = None,
+        prefix: str = "",
+        adopt: Adopt = lambda factor: factor,
     ) -> None:
         self.fixed, bars = split(formula)
         self._table, self._weights = table, np.ones(len(table)) if weights is None else weights
         by_factor: dict[frozenset[str], list[Bar]] = {}
         for bar in dict.fromkeys(bars):
             by_factor.setdefault(frozenset(bar.columns), []).append(bar)
-        self._terms = [GroupTerm(each, table, self._weights, prefix) for each in by_factor.values()]
+        self._terms = [
+            GroupTerm(bars, table, self._weights, prefix, adopt) for bars in by_factor.values()
+        ]
 
     def __iter__(self) -> Iterator[GroupTerm]:
         return iter(self._terms)

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from copy import copy
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -66,8 +67,15 @@ class Recipe(ABC):
 
     def add_factor(self, column: Any, dim: str = "group") -> Factor:
         """Read a column of the table as a grouping factor."""
-        labels = self.subjects.shared(column, self.table.groups(column))
-        self.factors.append(Factor(dim, column, labels))
+        return self.adopt(Factor(dim, column, self.table.groups(column)))
+
+    def adopt(self, by_row: Factor) -> Factor:
+        """The subjects' factor that a factor of the rows stands for. It is added if it is new."""
+        for factor in self.factors:
+            if factor.dim == by_row.dim:
+                return factor
+        labels = self.subjects.shared(by_row.column, by_row.labels)
+        self.factors.append(replace(by_row, labels=labels))
         return self.factors[-1]
 
     def vet(self) -> None:
