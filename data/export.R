@@ -67,3 +67,6 @@ write_table(with(metadat::dat.bcg, data.frame(
   study = paste(gsub(",", "", author), year), cases_vaccinated = tpos, vaccinated = tpos + tneg,
   cases_control = cpos, controls = cpos + cneg, latitude = ablat, allocation = alloc
 )), "bcg")
+
+write_table(lme4::cbpp, "cbpp")
+write_table(lme4::VerbAgg[c("id", "Anger", "Gender", "item", "btype", "situ", "mode", "resp", "r2")], "verbal_aggression")

@@ -1,4 +1,4 @@
-"""Bayesian hierarchical models: meta-analysis, repeated measurements, rates and ODEs."""
+"""Bayesian hierarchical models: multilevel regression, meta-analysis and ODEs."""
 
 from ltsurv import workflow
 from ltsurv.workflow import *
@@ -9,20 +9,24 @@ from .meta import *
 from .odes import growth, ode
 from .outcomes import new_group, predict
 from .plots import plot_shrinkage, plot_trajectories
-from .regressions import longitudinal, rates
+from .regressions import contrast, longitudinal, marginal_means, multilevel, rates, variance_shares
 
 __all__ = [
     "book",
+    "contrast",
     "datasets",
     "growth",
     "load",
     "longitudinal",
+    "marginal_means",
+    "multilevel",
     "new_group",
     "ode",
     "plot_shrinkage",
     "plot_trajectories",
     "predict",
     "rates",
+    "variance_shares",
 ]
 __all__ += meta.__all__
 __all__ += workflow.__all__

@@ -13,7 +13,7 @@ from ltsurv.workflow.inputs import Prior
 from . import datasets
 from .book_bacteria import bacteria
 from .meta import meta_analysis
-from .regressions import FAMILIES, longitudinal, rates
+from .regressions import COUNTS, longitudinal, rates
 
 __all__ = ["bacteria", "beta_blockers", "cancer", "sleep"]
 
@@ -98,7 +98,7 @@ def cancer(family: str = "poisson", data: Any = None) -> pm.Model:
     >>> [rv.name for rv in hi.book.cancer("negative_binomial").free_RVs]
     ['rate', 'kappa']
     """
-    check_choice("family", family, FAMILIES)
+    check_choice("family", family, COUNTS)
     priors = {"rate": Prior("TruncatedNormal", mu=0.5, sigma=0.5, lower=0)}
     if family == "negative_binomial":
         priors["kappa"] = Prior("LogNormal", sigma=0.5)

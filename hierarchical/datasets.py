@@ -7,7 +7,17 @@ import pandas as pd
 
 from ltsurv.workflow import bundled
 
-__all__ = ["bacteria", "bcg", "beta_blockers", "cancer", "sleep", "smoking", "theophylline"]
+__all__ = [
+    "bacteria",
+    "bcg",
+    "beta_blockers",
+    "cancer",
+    "cbpp",
+    "sleep",
+    "smoking",
+    "theophylline",
+    "verbal_aggression",
+]
 
 
 def beta_blockers() -> pd.DataFrame:
@@ -73,6 +83,41 @@ def sleep() -> pd.DataFrame:
     (180, 3)
     """
     return bundled.read("sleep")
+
+
+def cbpp() -> pd.DataFrame:
+    """New cases of contagious bovine pleuropneumonia in 15 herds of zebu cattle in Ethiopia.
+
+    Returns
+    -------
+    DataFrame
+        In each ``herd`` and ``period`` (a factor, 1 to 4), ``incidence`` among ``size`` animals.
+
+    Examples
+    --------
+    >>> hi.datasets.cbpp().shape
+    (56, 4)
+    """
+    return bundled.read("cbpp").astype({"period": "category"})
+
+
+def verbal_aggression() -> pd.DataFrame:
+    """The answers of 316 people to 24 items on how they would react to a frustration.
+
+    Returns
+    -------
+    DataFrame
+        Each person's ``id``, ``Anger`` score and ``Gender``. Each ``item``'s behaviour (``btype``),
+        who is to blame (``situ``), and ``mode`` (want or do). The answer ``resp`` is no, perhaps or
+        yes, in that order, and ``r2`` is "Y" for the last two.
+
+    Examples
+    --------
+    >>> hi.datasets.verbal_aggression().shape
+    (7584, 9)
+    """
+    answers = pd.CategoricalDtype(["no", "perhaps", "yes"], ordered=True)
+    return bundled.read("verbal_aggression").astype({"resp": answers})
 
 
 def cancer() -> pd.DataFrame:

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
@@ -14,7 +13,7 @@ from ltsurv.workflow.evaluation import Batched
 from ltsurv.workflow.inputs import Prior, Table, defaults
 from ltsurv.workflow.modelling import POOLINGS, ModelBuilder, distinct_rows
 
-from ..outcomes import Arrays, Outcome, OutcomeRecipe, Tensors
+from ..outcomes import FAMILIES, Arrays, Outcome, OutcomeRecipe, Tensors
 from .covariates import GroupDesign, completed, refuse_changes
 from .populations import declare_unknowns, resting_on_priors
 from .solution import Solution
@@ -216,12 +215,8 @@ class ODERecipe(OutcomeRecipe):
             sigmas = [_of_each_row(sigmas, rows["state"])]
         levels = self._levels(self._solution(p, rows), rows)
         parts = zip(self.outcome(), levels, sigmas, strict=True)
-        if self.spec.error == "normal":
-            return [Outcome(name, pm.Normal.dist(mu, sd), mu) for name, mu, sd in parts]
-        return [
-            Outcome(name, pm.LogNormal.dist(mu, sd), pt.exp(mu + sd**2 / 2))
-            for name, mu, sd in parts
-        ]
+        family = FAMILIES[self.spec.error]
+        return [family.outcome(name, level, {"sigma": sd}, rows) for name, level, sd in parts]
 
     def outcome(self) -> dict[str, np.ndarray]:
         names = ["y"] if len(self._values) == 1 else self.measured

@@ -1,18 +1,20 @@
-"""Counts, parameterised on the scale of a linear predictor.
+"""Counts and ordered categories, parameterised on the scale of a linear predictor.
 
 Each log density keeps the terms that hold only data apart, so that they are computed once.
 """
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable as Tensor
 
-from ltsurv.workflow.inputs import ReusableDist
+from ltsurv.workflow.inputs import ReusableDist, shared
 
 from .recipe import Outcome, Sampler
 
 _LARGEST_MEAN = 1e18  # that NumPy's Poisson generator accepts
+_FAR = 1e4  # log odds that stand for infinity, and leave every gradient finite
 
 
 def _binomial_logp(value: Tensor, size: Tensor, logit: Tensor) -> Tensor:
@@ -34,6 +36,19 @@ def _negative_binomial_logp(value: Tensor, log_mean: Tensor, kappa: Tensor) -> T
     return ways[pt.searchsorted(levels, value)] + value * logit - (value + kappa) * normaliser
 
 
+def _ordinal_logp(value: Tensor, logit: Tensor, edges: Tensor, scores: Tensor) -> Tensor:
+    # A difference of two logistic functions is a product of three terms, none of which cancels.
+    lower, upper, at = edges[:-1], edges[1:], pt.searchsorted(scores, value)
+    width = pt.log1mexp(lower - upper)
+    return width[at] - pt.softplus(lower[at] - logit) - pt.softplus(logit - upper[at])
+
+
+def _ordinal_variable(logit: Tensor, edges: Tensor, scores: Tensor, size: Tensor) -> Tensor:
+    latent = pm.Logistic.dist(logit, 1, size=size)
+    return scores[(latent[..., None] > edges[1:-1]).sum(axis=-1)]
+
+
+_ORDINAL = ReusableDist("Ordinal", _ordinal_logp, _ordinal_variable, signature="(),(k),(m)->()")
 _BINOMIAL = ReusableDist(
     "BinomialLogit",
     _binomial_logp,
@@ -82,3 +97,21 @@ def negative_binomial(name: str, log_mean: Tensor, kappa: Tensor) -> Outcome:
     mean = pt.exp(log_mean)
     sampler = Sampler(_draw_negative_binomial, [mean, kappa])
     return Outcome(name, _NEGATIVE_BINOMIAL(log_mean, kappa), mean, sampler)
+
+
+def ordinal(
+    name: str, logit: Tensor, gaps: Tensor, sums: np.ndarray, scores: np.ndarray
+) -> Outcome:
+    """One of some ``scores``. Its log odds of passing the cutpoints are logit - sums @ gaps."""
+    ends = np.r_[-_FAR, np.zeros(len(sums)), _FAR]
+    edges = shared(np.pad(sums, ((1, 1), (0, 0)))) @ gaps + shared(ends)
+    above = [pt.sigmoid(logit - edges[k]) for k in range(1, len(scores))]
+    mean = pt.add(scores[0], *map(pt.mul, np.diff(scores), above))
+
+    def draw(rng: np.random.Generator, *above: np.ndarray) -> np.ndarray:
+        chance = rng.random(above[0].shape)
+        return scores[sum(chance < each for each in above)]
+
+    return Outcome(
+        name, _ORDINAL(logit, edges, pytensor.shared(scores)), mean, Sampler(draw, above)
+    )

@@ -2,13 +2,12 @@
 
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
 from ltsurv.workflow.errors import check_choice
 from ltsurv.workflow.evaluation import check_size
 from ltsurv.workflow.inputs import Table
-from ltsurv.workflow.results import Fit, effects_for, new_effects
+from ltsurv.workflow.results import Choices, Fit, new_effects, told_apart
 from ltsurv.workflow.seeds import Seed
 
 from .recipe import OutcomeRecipe
@@ -28,14 +27,15 @@ def predict(
     new: Any = None,
     *,
     kind: str = "mean",
+    groups: Choices = None,
     outcome: str | None = None,
     random_seed: Seed = None,
 ) -> xr.DataArray:
     """Predict the mean or a new observation of each row, at each draw.
 
     A group that the fit has not seen is one fresh draw from the population, shared by its rows.
-    Under no pooling that population is the prior. Counts scale with the rows' own exposure or
-    number of patients.
+    Under no pooling that population is the prior. In a regression, a factor whose column is absent
+    is averaged over. Counts scale with the rows' own exposure, trials or number of patients.
 
     Parameters
     ----------
@@ -43,7 +43,13 @@ def predict(
     new : DataFrame, optional
         With the columns that the model used, other than its outcomes. The default is the fitted
         table. If a meta-analysis has no ``study`` column, each row is a new trial.
-    kind : {"mean", "observation"}
+    kind : {"mean", "observation", "predictor", "probability"}
+        A regression also gives its linear "predictor", without any exposure. "probability" is that
+        of a success in one trial, or of each ordinal ``category``.
+    groups : str or dict, optional
+        In a regression, what to do with every grouping factor, or with some by name: insist on
+        "known" groups, draw "new" ones, "average" over their population, or take the "typical"
+        group, whose effects are zero.
     outcome : str, optional
         In a model with several, such as "treated" and "control". The default is the first.
     random_seed : int, optional
@@ -51,7 +57,8 @@ def predict(
     Returns
     -------
     DataArray
-        With dimensions (chain, draw, row), and the outcome's name. Rows keep their order and index.
+        With dimensions (chain, draw, row), and the outcome's name. Rows keep their order and index,
+        and carry the columns that tell them apart.
 
     Examples
     --------
@@ -61,23 +68,15 @@ def predict(
     array([300., 300.])
     """
     recipe, rng = recipe_of(fit), fit.generator(random_seed)
-    check_choice("kind", kind, ("mean", "observation"))
+    check_choice("kind", kind, recipe.kinds)
     name = next(iter(recipe.outcome())) if outcome is None else outcome
     check_choice("outcome", name, recipe.outcome())
     table = recipe.table if new is None else Table(new)
     check_size(fit.size * len(table))
-    draws = dict(fit.draws)
-    rows = recipe.fitted_rows() if new is None else recipe.inputs(table)
-    for factor in recipe.factors if new is not None else ():
-        rows[factor.dim] = np.zeros(len(table), dtype=np.int64)
-        if fit.graph.declared.effects(factor):
-            effects, rows[factor.dim] = effects_for(fit, factor, table, rng)
-            draws |= effects
-    if kind == "mean":
-        values = recipe.means(draws, rows, name)
-    else:
-        values = recipe.observations(draws, rows, name, rng)
-    return fit.label(values, table.index).rename(name)
+    values = recipe.predicted(fit, table, name, kind, groups, rng)
+    outcomes = [*recipe.outcome_columns, *map(recipe.outcome_label, recipe.outcome())]
+    columns = table.used().drop(columns=outcomes, errors="ignore")
+    return told_apart(fit.label(values, table.index, **recipe.axes(kind)).rename(name), columns)
 
 
 def new_group(fit: Fit, *, random_seed: Seed = None) -> xr.Dataset:

@@ -15,7 +15,7 @@ from ltsurv.workflow.evaluation import at_draws, check_size
 from ltsurv.workflow.inputs import Design, Table
 from ltsurv.workflow.modelling import ModelBuilder, Recipe, Term, logged
 from ltsurv.workflow.parallel import in_threads, slices
-from ltsurv.workflow.results import Fit, replicate
+from ltsurv.workflow.results import Choices, Fit, effects_for, replicate
 
 Tensors = Mapping[str, TensorVariable]
 Arrays = Mapping[str, np.ndarray]
@@ -56,9 +56,12 @@ class OutcomeRecipe(Recipe):
     ----------
     time_column : column name or None
         Where a table holds each row's time, in a model of trajectories.
+    kinds : tuple of str
+        What `predict` offers.
     """
 
     time_column: Any = None
+    kinds: tuple[str, ...] = ("mean", "observation")
 
     @abstractmethod
     def inputs(self, table: Table) -> dict[str, np.ndarray]:
@@ -93,13 +96,13 @@ class OutcomeRecipe(Recipe):
         """The `inputs` and the group codes of the recipe's own table."""
         return self.inputs(self.table) | {factor.dim: factor.codes for factor in self.factors}
 
-    def observe(self, builder: ModelBuilder, p: Tensors) -> None:
-        """Add the likelihood of the rows in force: an observed variable for each outcome."""
+    def observe(self, builder: ModelBuilder, p: Tensors, outcomes: Any = None) -> None:
+        """Add the likelihood of the rows in force: an observed variable for each of `outcomes`."""
         kept = np.flatnonzero(builder.weights > 0)
         observed = {f"observed_{name}": values for name, values in self.outcome().items()}
         rows = builder.rows("row", kept, self.fitted_rows() | observed)
         variables, densities = [], []
-        for name, variable, *_ in self.outcomes(p, rows):
+        for name, variable, *_ in (outcomes or self.outcomes)(p, rows):
             value = rows[f"observed_{name}"]
             densities.append(pm.logp(variable, value))
             registered = builder.model.register_rv(variable, name, observed=value, dims=("row",))
@@ -110,6 +113,34 @@ class OutcomeRecipe(Recipe):
         inputs = tuple(array for array in rows.values() if array in used)
         builder.terms.append(Term(pointwise, inputs, kept, tuple(variables)))
 
+    def predicted(
+        self,
+        fit: Fit,
+        table: Table,
+        name: str,
+        kind: str,
+        groups: Choices,
+        rng: np.random.Generator,
+    ) -> np.ndarray:
+        """One of the `kinds` of prediction for a table's rows, as an array (draws, rows, ...)."""
+        if groups is not None:
+            raise ValueError(f"A fit of {self.factory} takes no groups=. Label the rows' groups.")
+        draws, rows = dict(fit.draws), self.fitted_rows()
+        if table is not self.table:
+            rows = self.inputs(table)
+            for factor in self.factors:
+                rows[factor.dim] = np.zeros(len(table), dtype=np.int64)
+                if fit.graph.declared.effects(factor):
+                    effects, rows[factor.dim] = effects_for(fit, factor, table, rng)
+                    draws |= effects
+        if kind == "mean":
+            return self.means(draws, rows, name)
+        return self.observations(draws, rows, name, rng)
+
+    def axes(self, kind: str) -> dict[str, Any]:
+        """The labels of the axes that a kind of prediction has after its rows."""
+        return {}
+
     def means(self, draws: Arrays, rows: Arrays, name: str) -> np.ndarray:
         """The expected value of an outcome, as an array (draws, rows)."""
         return at_draws(lambda p, data: [self._named(p, data, name).mean], draws, rows)[0]
@@ -118,10 +149,21 @@ class OutcomeRecipe(Recipe):
         self, draws: Arrays, rows: Arrays, name: str, rng: np.random.Generator
     ) -> np.ndarray:
         """New observations of an outcome, as an array (draws, rows)."""
-        samplers = []
+        return self.simulated(lambda p, data: self._named(p, data, name), draws, rows, rng)
+
+    def simulated(
+        self,
+        outcome_of: Callable[[Tensors, Tensors], Outcome],
+        draws: Arrays,
+        rows: Arrays,
+        rng: np.random.Generator,
+    ) -> np.ndarray:
+        """Observations (draws, rows) of the outcome that a function gives for one draw."""
+        samplers, names = [], []
 
         def parameters(p: Tensors, data: Tensors) -> list[TensorVariable]:
-            outcome = self._named(p, data, name)
+            outcome = outcome_of(p, data)
+            names.append(outcome.name)
             samplers.append(outcome.numpy_sampler())
             return list(samplers[-1].parameters)
 
@@ -138,7 +180,7 @@ class OutcomeRecipe(Recipe):
 
         in_threads(draw, list(zip(parts, rng.spawn(len(parts)), strict=True)), "Simulating")
         # ArviZ tells counts by their type. Those of a wide prior can be too large for it.
-        whole = self.outcome()[name].dtype.kind == "i" and result.max() < 2**62
+        whole = self.outcome()[names[0]].dtype.kind == "i" and result.max() < 2**62
         return result.astype(np.int64) if whole else result
 
     def _named(self, p: Tensors, rows: Tensors, name: str) -> Outcome:

@@ -1,4 +1,6 @@
-"""Repeated measurements, and rates."""
+"""Regressions with group terms, and the two common cases that have names of their own."""
 
-from .counts import FAMILIES, Rates, rates
+from .counts import COUNTS, Rates, rates
+from .margins import contrast, marginal_means, regression_of, variance_shares
+from .mixed import Multilevel, multilevel
 from .slopes import Longitudinal, longitudinal

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pytensor.tensor import TensorVariable
 
 from ltsurv.workflow.errors import check_choice, listing
-from ltsurv.workflow.inputs import Design, Prior, Table, defaults, shared
+from ltsurv.workflow.inputs import Design, Prior, defaults, shared
 from ltsurv.workflow.modelling import (
     POOLINGS,
     Effect,
@@ -22,34 +23,27 @@ from ltsurv.workflow.modelling import (
     slopes_of,
 )
 
-from ..outcomes import (
-    Arrays,
-    Outcome,
-    OutcomeRecipe,
-    Tensors,
-    group_values,
-    negative_binomial,
-    poisson,
-    refuse_absorbed,
-)
+from ..outcomes import Arrays, Tensors, group_values, refuse_absorbed
+from .regression import Regression
 
-FAMILIES = ("poisson", "negative_binomial")
+COUNTS = ("poisson", "negative_binomial")
 
 
-class Rates(OutcomeRecipe):
+class Rates(Regression):
     """The recipe of `rates`."""
 
     factory = "rates"
 
     def __init__(self, data: Any, options: Mapping[str, Any]) -> None:
         super().__init__(data, options)
-        check_choice("family", options["family"], FAMILIES)
+        check_choice("family", options["family"], COUNTS)
         check_choice("pooling", options["pooling"], POOLINGS)
         self.overdispersed = self.rough_start = options["family"] == "negative_binomial"
         if options["group"] is None and options["pooling"] == "none":
             raise ValueError('pooling="none" gives each group its own rate. Name them with group=.')
         self.pooling = "complete" if options["group"] is None else options["pooling"]
-        self.count, self.exposure = self.table.counts(options["count"]), self._exposure(self.table)
+        self.read(options["family"], options["count"], options["exposure"])
+        self.count, self.exposure = self.response.values, self.sizes(self.table)
         self.design = Design(options["formula"], self.table).require_intercept()
         self.designs = {"X": self.design}
         # A new group's rate depends on its covariates, so only the remainder is exchangeable.
@@ -62,30 +56,12 @@ class Rates(OutcomeRecipe):
             self._of_groups = group_values(self.design.matrix, groups.codes)
             if self._of_groups.any():
                 self.exchangeable = "adjusted_group_rate"
-        self.crude_rate = (self.count.sum() + 0.5) / self.exposure.sum()
+        self.crude_rate = np.exp(self.response.level)
 
-    @property
-    def outcome_columns(self) -> list[Any]:
-        return [self.options["count"]]
-
-    def _exposure(self, table: Table) -> np.ndarray:
-        column = self.options["exposure"]
-        return np.ones(len(table)) if column is None else table.positive(column)
-
-    def inputs(self, table: Table) -> dict[str, np.ndarray]:
-        arrays = {"log_exposure": np.log(self._exposure(table))}
-        return arrays | self.covariates(self.design, table)
-
-    def outcomes(self, p: Tensors, rows: Tensors) -> list[Outcome]:
-        if self.pooling == "complete":
-            log_mean = log_of(p, "rate") + rows["log_exposure"]
-        else:
-            log_mean = log_of(p, self.exchangeable)[rows["group"]] + rows["log_exposure"]
-        if self.design.names:
-            log_mean = log_mean + rows["X"] @ p["beta"]
-        if self.overdispersed:
-            return [negative_binomial("y", log_mean, p["kappa"])]
-        return [poisson("y", log_mean)]
+    def linear(self, p: Tensors, rows: Tensors) -> TensorVariable:
+        pooled = self.pooling == "complete"
+        level = log_of(p, "rate") if pooled else log_of(p, self.exchangeable)[rows["group"]]
+        return level + rows["X"] @ p["beta"] if self.design.names else level
 
     def declare(self, builder: ModelBuilder) -> None:
         expected = self.crude_rate * self.exposure
@@ -102,10 +78,7 @@ class Rates(OutcomeRecipe):
                 builder.parameter("rate", prior, self.crude_rate, support="positive")
             else:
                 builder.log_parameter("rate", prior, start)
-        if self.overdispersed:
-            # The likelihood levels off as the counts become Poisson.
-            prior = defaults.positive(2, defaults.WIDE, heavy=False)
-            builder.parameter("kappa", prior, 1 / excess, support="positive")
+        self.family.declare(builder, self.response, np.sqrt(excess))
         if self.pooling != "complete":
             self._declare_groups(builder, self.factors[0], slopes)
         self.observe(builder, builder.model.named_vars)
@@ -134,15 +107,8 @@ class Rates(OutcomeRecipe):
             own = pt.exp(log_of(p, name) + shared(self._of_groups) @ p["beta"])
             pm.Deterministic("group_rate", own, dims="group")
 
-    def outcome(self) -> dict[str, np.ndarray]:
-        return {"y": self.count}
-
-    def outcome_label(self, name: str) -> str:
-        return str(self.options["count"])
-
     def describe(self) -> dict[str, str]:
-        family = "negative binomial" if self.overdispersed else "Poisson"
-        model = f"{family} counts, {self.options['count']} ~ {self.design.formula}"
+        model = f"{self.family.title} counts, {self.column} ~ {self.design.formula}"
         data = f"{len(self.count):,} rows, {self.count.sum():,} events"
         data += f" over an exposure of {self.exposure.sum():,.6g}"
         if self.factors:

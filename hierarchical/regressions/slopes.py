@@ -22,20 +22,13 @@ from ltsurv.workflow.modelling import (
     slopes_of,
 )
 
-from ..outcomes import (
-    Arrays,
-    Outcome,
-    OutcomeRecipe,
-    Tensors,
-    group_lines,
-    refuse_absorbed,
-    residuals,
-)
+from ..outcomes import Arrays, Tensors, group_lines, refuse_absorbed, residuals
+from .regression import Regression
 
 _EFFECTS = ("intercept", "slope")
 
 
-class Longitudinal(OutcomeRecipe):
+class Longitudinal(Regression):
     """The recipe of `longitudinal`.
 
     Attributes
@@ -52,7 +45,13 @@ class Longitudinal(OutcomeRecipe):
         self.pooling = options["pooling"]
         check_choice("pooling", self.pooling, POOLINGS)
         self.time_column = options["time"]
-        self.y, self.time = self._varying(options["y"]), self._varying(self.time_column)
+        self.read("normal", options["y"])
+        self.y, self.time = self.response.values, self.table.numbers(self.time_column)
+        if not np.ptp(self.time):
+            raise DataError(
+                f'Column "{self.time_column}" is constant: every row holds {self.time[0]:g}. A '
+                "trend needs different times. Check the column's name."
+            )
         self.groups = self.add_factor(options["group"])
         self.anchor = options.get("anchor", float(self.time.min()))
         # Time joins the formula, so that arm:time is coded as a difference of slopes.
@@ -70,8 +69,8 @@ class Longitudinal(OutcomeRecipe):
         self.exchangeable = [f"adjusted_{k}" if k in self._of_groups else k for k in _EFFECTS]
 
     @property
-    def outcome_columns(self) -> list[Any]:
-        return [self.options["y"]]
+    def covariate_columns(self) -> list[Any]:
+        return self._with_time.columns
 
     def vet(self) -> None:
         super().vet()
@@ -87,27 +86,15 @@ class Longitudinal(OutcomeRecipe):
     def settled(self) -> dict[str, Any]:
         return self.options | {"anchor": self.anchor}
 
-    def _varying(self, column: Any) -> np.ndarray:
-        values = self.table.numbers(column)
-        if not np.ptp(values):
-            raise DataError(
-                f'Column "{column}" is constant: every row holds {values[0]:g}. A trend needs '
-                "different times and different outcomes. Check the column's name."
-            )
-        return values
+    def predictors(self, table: Table) -> dict[str, np.ndarray]:
+        return {"time": table.numbers(self.time_column)} | super().predictors(table)
 
-    def inputs(self, table: Table) -> dict[str, np.ndarray]:
-        arrays = {"time": table.numbers(self.time_column)}
-        return arrays | self.covariates(self.design, table)
-
-    def outcomes(self, p: Tensors, rows: Tensors) -> list[Outcome]:
+    def linear(self, p: Tensors, rows: Tensors) -> TensorVariable:
         intercept, slope = (p[name] for name in self.exchangeable)
         if self.pooling != "complete":
             intercept, slope = intercept[rows["group"]], slope[rows["group"]]
-        mean = intercept + slope * rows["time"]
-        if self.design.names:
-            mean = mean + rows["X"] @ p["beta"]
-        return [Outcome("y", pm.Normal.dist(mean, p["sigma"]), mean)]
+        line = intercept + slope * rows["time"]
+        return line + rows["X"] @ p["beta"] if self.design.names else line
 
     def declare(self, builder: ModelBuilder) -> None:
         whole, unit, separate = self._with_time, self.y.std(), self.pooling != "complete"
@@ -122,7 +109,7 @@ class Longitudinal(OutcomeRecipe):
 
         rough = {"information": step**-2, "unit": unit, "slopes": slopes[1:]}
         beta = slopes_of(builder, "beta", self.design, **rough)
-        builder.parameter("sigma", defaults.spread(unit), noise, support="positive")
+        self.family.declare(builder, self.response, noise)
         suffix = "_mean" if self.pooling == "partial" else ""
         names = [f"slope{suffix}", *self.design.labelled("beta")]
         trend = defaults.slopes(whole, names, unit)[0]
@@ -188,12 +175,6 @@ class Longitudinal(OutcomeRecipe):
         intercept_sd = pm.Deterministic("intercept_sd", pt.sqrt(first**2 + second**2))
         pm.Deterministic("correlation", (first * along + second * across) / intercept_sd / slope_sd)
         return {(0, 0): first, (0, 1): second, (1, 0): along, (1, 1): across}
-
-    def outcome(self) -> dict[str, np.ndarray]:
-        return {"y": self.y}
-
-    def outcome_label(self, name: str) -> str:
-        return str(self.options["y"])
 
     def describe(self) -> dict[str, str]:
         covariates = {"Covariates": self.options["formula"]} if self.design.names else {}

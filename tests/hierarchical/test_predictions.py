@@ -85,7 +85,7 @@ def test_bad_requests_are_refused(sleep, counts):
     with pytest.raises(hi.DataError, match='"N" is not positive'):
         hi.predict(counts, {"N": [0]})
     with pytest.raises(hi.DataError, match='no column "Subject"'):
-        hi.predict(sleep["partial"], {"Days": [1]})
+        hi.predict(sleep["none"], {"Days": [1]})
     with pytest.raises(ValueError, match='Did you mean "observation"'):
         hi.predict(counts, kind="observations")
     with pytest.raises(ValueError, match="no group effects"):

@@ -1,6 +1,6 @@
 """From a recipe to a PyMC model, and from any model to its densities."""
 
-from .builder import ModelBuilder, Term, log_of, logged
+from .builder import ModelBuilder, Predictor, Term, log_of, logged
 from .building import build, new_model
 from .coefficients import coefficients, slopes_of
 from .factors import Factor, Link, Root

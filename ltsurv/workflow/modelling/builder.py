@@ -40,6 +40,25 @@ class Term(NamedTuple):
     """The observed variables or Potentials through which the term enters the model."""
 
 
+class Predictor(NamedTuple):
+    """The one way in which coefficients and group terms enter a model's only `Term`.
+
+    Row by row, ``value`` is ``matrix @ coefficients`` plus the contribution of the ``terms``.
+    """
+
+    value: TensorVariable
+    coefficients: str
+    matrix: np.ndarray
+    terms: Any
+    """The `GroupTerms`."""
+    rough: np.ndarray
+    """What each row alone suggests for its predictor."""
+    precision: np.ndarray
+    """Of that suggestion."""
+    unit: float
+    """The size of a large change in it."""
+
+
 class Rescaled(Transform):
     """Sample a variable in tenths of its prior's scale from its location, free of units."""
 
@@ -78,6 +97,10 @@ class ModelBuilder:
         Whether they are known to be exactly so, and independent of the other variables.
     parts : list of str
         The prefixes, such as "death.", of the names in a model that is made of several.
+    internal : list of str
+        Variables that only restate others, and that a summary leaves out.
+    predictor : Predictor or None
+        Set by a recipe whose model the Gibbs sampler can take.
     """
 
     def __init__(
@@ -97,6 +120,8 @@ class ModelBuilder:
         self.latent: list[str] = []
         self.exact = False
         self.parts: list[str] = []
+        self.internal: list[str] = []
+        self.predictor: Predictor | None = None
         self._overrides = overrides
         self._settable: list[str] = []
 

@@ -98,6 +98,7 @@ class Covariance:
         builder.parameter(name, prior, start * scales, support="positive", dims=dim)
         if self.pairs:
             self._declare_correlations(builder, prefix, where)
+        builder.internal += self.internal
         columns = self._columns(model.named_vars, shared)
         if centred or len(self.pairs) > 1:
             self._report(model, columns, dim if centred else None)

@@ -11,7 +11,7 @@ import xarray as xr
 from ..parallel import in_threads, slices
 from .diagnostics import by_parameter
 
-_STATISTICS = ("mean", "sd", "median", "lower", "upper")
+STATISTICS = ("mean", "sd", "median", "lower", "upper")
 
 
 def as_coordinate(labels: Iterable[Any]) -> np.ndarray:
@@ -47,13 +47,13 @@ def _has_draws(array: xr.DataArray) -> bool:
 
 def _stacked(tables: dict[Any, pd.DataFrame]) -> pd.DataFrame:
     """Several variables' summaries as one. A dimension that a variable lacks is left empty."""
-    dims = list({dim: 0 for table in tables.values() for dim in table if dim not in _STATISTICS})
+    dims = list({dim: 0 for table in tables.values() for dim in table if dim not in STATISTICS})
     # As objects, whole-number labels do not turn into floats beside the gaps.
     parts = [
         table.astype({dim: object for dim in dims if dim in table}).assign(variable=name)
         for name, table in tables.items()
     ]
-    return pd.concat(parts, ignore_index=True)[["variable", *dims, *_STATISTICS]]
+    return pd.concat(parts, ignore_index=True)[["variable", *dims, *STATISTICS]]
 
 
 def summarize(draws: xr.DataArray | xr.Dataset, *, prob: float = 0.95) -> pd.DataFrame:
@@ -71,6 +71,7 @@ def summarize(draws: xr.DataArray | xr.Dataset, *, prob: float = 0.95) -> pd.Dat
     -------
     DataFrame
         A column for each other dimension, then ``mean``, ``sd``, ``median``, ``lower``, ``upper``.
+        Beside ``row`` stand the covariates that tell a prediction's rows apart.
 
     Examples
     --------
@@ -90,8 +91,11 @@ def summarize(draws: xr.DataArray | xr.Dataset, *, prob: float = 0.95) -> pd.Dat
     draws = draws.transpose("chain", "draw", ...)
     values = statistics(draws.values.reshape(draws.shape[0] * draws.shape[1], -1), prob)
     grid = np.indices(draws.shape[2:]).reshape(draws.ndim - 2, values.shape[1])
-    labels = {dim: draws[dim].values[at] for dim, at in zip(draws.dims[2:], grid, strict=True)}
-    return pd.DataFrame(labels | dict(zip(_STATISTICS, values, strict=True)))
+    labels: dict[Any, np.ndarray] = {}
+    for dim, at in zip(draws.dims[2:], grid, strict=True):
+        beside = [k for k, c in draws.coords.items() if dim == "row" and c.dims == (dim,)]
+        labels |= {name: draws[name].values[at] for name in (dim, *beside)}
+    return pd.DataFrame(labels | dict(zip(STATISTICS, values, strict=True)))
 
 
 def parameter_table(posterior: xr.Dataset, prob: float) -> pd.DataFrame:

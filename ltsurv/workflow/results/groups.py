@@ -13,8 +13,9 @@ from ..inputs import Table, formulas
 from ..modelling import Draws, Factor, GroupTerm, GroupTerms, ModelGraph
 from .fits import Fit
 
+CHOICES = ("known", "average", "new", "typical")
 Choices = str | Mapping[str, str] | None
-"""How to treat the groups of every factor, or of some by name: "known", "new" or "average"."""
+"""How to treat the groups of every factor, or of some by name. See `Placement`."""
 
 
 def population_map(
@@ -50,21 +51,22 @@ def new_effects(
 
 
 def effects_for(
-    fit: Fit, factor: Factor, table: Table, rng: np.random.Generator
+    fit: Fit, factor: Factor, table: Table, rng: np.random.Generator, choice: str | None = None
 ) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """The effects (draws, groups) of the groups in a table, and each row's position among them.
 
-    A label that the fit has not seen gets one fresh draw from the population for each draw.
+    A label that the fit has not seen gets one fresh draw from the population for each draw. The
+    ``choice`` is "known" or "new", as in `Placement`.
     """
     column = factor.column
     if column is None:
         return new_effects(fit, factor, len(table), rng), np.arange(len(table))
-    if not factor.parts and column not in table:
+    if not factor.parts and column not in table and choice != "new":
         raise DataError(
             f'The table has no column "{column}". Add it, with a fitted group\'s label, or any '
             'other, such as "new", for a new group from the population.'
         )
-    codes, positions = factor.locate(table)
+    codes, positions = _located(factor, table, choice)
     unseen = positions < 0
     names = fit.graph.declared.effects(factor)
     check_size(fit.size * len(names) * len(positions))
@@ -89,8 +91,8 @@ class Placement:
 
     By default a fitted group has its own effects, another label is one fresh draw from the
     population, and a factor whose column is absent is averaged over. ``choices`` may insist on
-    "known" groups, make them all "new", or "average" over them. A factor such as ``a:b`` follows
-    ``a`` into "new" or "average" unless it has a choice of its own.
+    "known" groups, make them all "new", "average" over them, or take the "typical" group, whose
+    effects are zero. A factor such as ``a:b`` follows ``a`` unless it has a choice of its own.
 
     Attributes
     ----------
@@ -113,6 +115,8 @@ class Placement:
         self._spread: list[tuple[np.ndarray, np.ndarray]] = []
         self.keys: list[np.ndarray] = []
         for term, choice in zip(terms, _chosen(terms, table, choices), strict=True):
+            if choice == "typical":
+                continue
             matrix = term.matrix(table)
             self.keys += [matrix] if term.slopes() else []
             if choice == "average":
@@ -150,11 +154,11 @@ def _chosen(terms: GroupTerms, table: Table, choices: Choices) -> list[str | Non
         choices = {} if choices is None else dict.fromkeys(names, choices)
     for name, choice in choices.items():
         check_choice("factor", name, names)
-        check_choice("groups", choice, ("known", "new", "average"))
+        check_choice("groups", choice, CHOICES)
     found = []
     for term in terms:
         above = [choices.get(each.name) for each in terms if set(each.columns) < set(term.columns)]
-        inherited = next((choice for choice in ("average", "new") if choice in above), None)
+        inherited = next((choice for choice in CHOICES[1:] if choice in above), None)
         present = all(column in table for column in term.columns)
         found.append(choices.get(term.name, inherited or (None if present else "average")))
         if not present and term.name not in choices and not inherited:
@@ -176,21 +180,27 @@ def _refuse_half_named(terms: GroupTerms, term: GroupTerm, table: Table) -> None
         )
 
 
+def _located(factor: Factor, table: Table, choice: str | None) -> tuple[np.ndarray, np.ndarray]:
+    """`Factor.locate`, with every group "new" or "known" if that is the choice."""
+    if choice == "new":
+        # Rows share a new group unless their labels differ.
+        present = [part.column for part in factor.parts or [factor] if part.column in table]
+        codes = Factor.read("", table, present).codes if present else np.zeros(len(table), int)
+        return codes, np.full(codes.max() + 1, -1)
+    codes, positions = factor.locate(table)
+    if choice == "known":
+        remedy = "Use a fitted group's label, or leave the choice out to draw a new group."
+        unseen = positions[codes] < 0
+        table.refuse(factor.column, unseen, "holds a group that the fit has not seen", remedy)
+    return codes, positions
+
+
 def _effects(
     term: GroupTerm, draws: Draws, table: Table, rng: np.random.Generator, choice: str | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The effects (draw, effect, group) of a table's groups, and each row's place among them."""
-    if choice == "new":
-        # Rows share a new group unless their labels differ.
-        present = [column for column in term.columns if column in table]
-        codes = Factor.read("", table, present).codes if present else np.zeros(len(table), int)
-        positions = np.full(codes.max() + 1, -1)
-    else:
-        codes, positions = term.factor.locate(table)
+    codes, positions = _located(term.factor, table, choice)
     unseen = positions < 0
-    if choice == "known":
-        remedy = "Use a fitted group's label, or leave the choice out to draw a new group."
-        table.refuse(term.name, unseen[codes], "holds a group that the fit has not seen", remedy)
     check_size(len(draws[term.effects[0]]) * len(term.effects) * len(positions))
     effects = np.stack([draws[name][:, positions] for name in term.effects], axis=1)
     if unseen.any():

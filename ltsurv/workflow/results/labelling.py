@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import xarray as xr
 
@@ -27,6 +28,15 @@ def label_draws(model: pm.Model, draws: Mapping[str, np.ndarray], chains: int) -
             labels = model.coords.get(dim)
             coords[dim] = np.arange(size) if labels is None else summaries.as_coordinate(labels)
     return xr.Dataset(variables, coords)
+
+
+def told_apart(draws: xr.DataArray, columns: pd.DataFrame) -> xr.DataArray:
+    """A prediction with those of its rows' ``columns`` that differ, which `summarize` shows."""
+    taken, coords = {*draws.dims, draws.name, "variable", *summaries.STATISTICS}, {}
+    for name, column in columns.items():
+        if column.nunique() > 1:
+            coords[f"{name}_" if name in taken else str(name)] = ("row", np.asarray(column))
+    return draws.assign_coords(coords)
 
 
 def flattened(posterior: xr.Dataset) -> dict[str, np.ndarray]:

@@ -174,11 +174,11 @@ class Posterior:
 
     @property
     def shown(self) -> list[str]:
-        """The variables to summarise: all but a ``log(x)`` whose ``x`` has not overflowed."""
+        """The variables to summarise: those that restate no other, unless it has overflowed."""
         names = map(logged, self.graph.declared.logs)
         pairs = ((name, self.draws.get(name, 0)) for name in names)
         hidden = [name for name, values in pairs if np.abs(values).max() < _LARGEST_LOG]
-        return [name for name in self.draws if name not in hidden]
+        return [name for name in self.draws if name not in hidden + self.graph.declared.internal]
 
     def summary(
         self, var_names: Sequence[str] | str | None = None, *, prob: float = 0.95

@@ -1,0 +1,204 @@
+"""The families of outcomes. Each is one record, which every model of that outcome reads."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from ltsurv.workflow.inputs import Prior, Table, defaults, shared
+from ltsurv.workflow.modelling import ModelBuilder
+
+from . import responses
+from .discrete import binomial, negative_binomial, ordinal, poisson
+from .recipe import Outcome
+from .responses import Levels, Response
+
+_LOGISTIC_VARIANCE = np.pi**2 / 3
+_MOST_NODES = 200  # on each side, which serve SDs of up to 25 on the logit scale
+
+
+@dataclass(frozen=True)
+class Family:
+    """How an outcome depends on its linear predictor.
+
+    Below, ``p`` holds the parameters and the `Response`'s constants: one draw's tensors for
+    ``outcome``, and otherwise arrays of draws.
+    """
+
+    title: str
+    read: Callable[[Table, Any, np.ndarray | None, Levels], Response]
+    outcome: Callable[..., Outcome]
+    """``(name, predictor, p, rows)``, where ``rows`` holds the `size`."""
+    mean: Callable[..., np.ndarray]
+    """``(centre, variance, p)``: for one trial or unit of exposure, given a Normal predictor."""
+    noise: Callable[..., Any]
+    """``(p, expected)``: the variance that a row with that mean adds, on the predictor's scale."""
+    coefficients: str
+    """What they are."""
+    declare: Callable[[ModelBuilder, Response, float], None] = lambda *_: None
+    """Declares its own parameters, given the rows' rough scatter on the predictor's scale."""
+    parameters: tuple[str, ...] = ()
+    size: str | None = None
+    """The factory's option that names a column of sizes: "trials" or "exposure"."""
+    categorical: bool = False
+    """Whether it has probabilities, and may have ``levels``."""
+    level_scale: float = defaults.WIDE
+    """Of the intercept's default prior, in the response's units."""
+
+
+def logistic_normal(centre: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """The mean of the logistic function of a Normal, to about seven digits.
+
+    The trapezoid rule's error falls as exp(-2 pi**2 / (sd * step)), from the function's poles.
+    """
+    sd = np.sqrt(variance)
+    widest = float(sd.max())
+    # A small probability draws its mass from about one SD's worth of standard units further out.
+    reach = 5.5 + min(widest, 4) if widest else 0
+    step = max(1.2 / max(widest, 1.6), reach / _MOST_NODES)
+    nodes = step * np.arange(-(reach // step), reach // step + 1)
+    weights = np.exp(-(nodes**2) / 2)
+    with np.errstate(over="ignore"):
+        odds, total = np.exp(-centre.clip(-300, 300)), np.zeros(np.broadcast(centre, sd).shape)
+        for node, weight in zip(nodes, weights / weights.sum(), strict=True):
+            total += weight / (1 + odds * np.exp(-sd * node))
+    return total
+
+
+def cutpoints(p: Any) -> np.ndarray:
+    """An ordinal outcome's cutpoints (draw, cut), for a predictor that has its intercept."""
+    return p["gaps"] @ p["sums"].T
+
+
+def probabilities(centre: np.ndarray, variance: np.ndarray, p: Any) -> np.ndarray:
+    """Those of an ordinal outcome's categories, as an array (draw, row, category)."""
+    above = [logistic_normal(centre - cut[:, None], variance) for cut in cutpoints(p).T]
+    return -np.diff(np.stack(above, axis=-1), prepend=1, append=0)
+
+
+def _sigma(builder: ModelBuilder, response: Response, scatter: float) -> None:
+    builder.parameter("sigma", defaults.spread(response.unit), scatter, support="positive")
+
+
+def _sigma_and_nu(builder: ModelBuilder, response: Response, scatter: float) -> None:
+    _sigma(builder, response, scatter)
+    # Juárez and Steel's prior, which spans very heavy tails and nearly Normal ones.
+    prior = Prior("Gamma", alpha=2, beta=0.1).noted("", default=True)
+    builder.parameter("nu", prior, 8, support="positive")
+
+
+def _kappa(builder: ModelBuilder, response: Response, scatter: float) -> None:
+    # The likelihood levels off as the counts become Poisson.
+    prior = defaults.positive(2, defaults.WIDE, heavy=False)
+    builder.parameter("kappa", prior, max(scatter, 0.1) ** -2, support="positive")
+
+
+def _gaps(builder: ModelBuilder, response: Response, scatter: float) -> None:
+    levels, constants = list(response.levels or ()), response.constants
+    builder.model.add_coord("gap", list(map(str, levels[1:-1])))
+    builder.model.add_coord("cut", [f"{a}|{b}" for a, b in pairwise(levels)])
+    # Equally common categories have gaps of about 4 / their number.
+    prior = defaults.positive(np.log(4 / len(levels)), 1.5, heavy=False)
+    gaps = builder.parameter("gaps", prior, constants["rough_gaps"], support="positive", dims="gap")
+    cuts = shared(constants["sums"]) @ gaps - builder.model["beta"][0]
+    pm.Deterministic("cutpoints", cuts, dims="cut")
+    builder.internal.append("gaps")
+
+
+def _log_mean(predictor: Any, rows: Any) -> Any:
+    return predictor + pt.log(rows["exposure"])
+
+
+def _t_variance(p: Any, _: float) -> np.ndarray:
+    with np.errstate(divide="ignore"):
+        return p["sigma"] ** 2 * p["nu"] / np.maximum(p["nu"] - 2, 0)
+
+
+def _lognormal(name: str, log_median: Any, p: Any, rows: Any) -> Outcome:
+    mean = pt.exp(log_median + p["sigma"] ** 2 / 2)
+    return Outcome(name, pm.LogNormal.dist(log_median, p["sigma"]), mean)
+
+
+FAMILIES = {
+    "normal": Family(
+        "normal",
+        responses.measurements,
+        outcome=lambda name, mu, p, _: Outcome(name, pm.Normal.dist(mu, p["sigma"]), mu),
+        mean=lambda centre, variance, p: centre,
+        noise=lambda p, _: p["sigma"] ** 2,
+        coefficients="differences in the mean",
+        declare=_sigma,
+        parameters=("sigma",),
+    ),
+    "lognormal": Family(
+        "log-normal",
+        responses.amounts,
+        outcome=_lognormal,
+        mean=lambda centre, variance, p: np.exp(centre + (variance + p["sigma"][:, None] ** 2) / 2),
+        noise=lambda p, _: p["sigma"] ** 2,
+        coefficients="log ratios of the median",
+        declare=_sigma,
+        parameters=("sigma",),
+    ),
+    "student_t": Family(
+        "Student-t",
+        responses.measurements,
+        outcome=lambda name, mu, p, _: Outcome(
+            name, pm.StudentT.dist(p["nu"], mu=mu, sigma=p["sigma"]), mu
+        ),
+        mean=lambda centre, variance, p: centre,
+        noise=_t_variance,
+        coefficients="differences in the centre",
+        declare=_sigma_and_nu,
+        parameters=("sigma", "nu"),
+    ),
+    "binomial": Family(
+        "binomial",
+        responses.successes,
+        outcome=lambda name, logit, p, rows: binomial(name, rows["trials"], logit),
+        mean=lambda centre, variance, p: logistic_normal(centre, variance),
+        noise=lambda p, _: _LOGISTIC_VARIANCE,
+        coefficients="log odds ratios",
+        size="trials",
+        categorical=True,
+    ),
+    "poisson": Family(
+        "Poisson",
+        responses.counts,
+        outcome=lambda name, log_rate, p, rows: poisson(name, _log_mean(log_rate, rows)),
+        mean=lambda centre, variance, p: np.exp(centre + variance / 2),
+        noise=lambda p, expected: np.log1p(1 / expected),
+        coefficients="log rate ratios",
+        size="exposure",
+        level_scale=defaults.LEVEL,
+    ),
+    "negative_binomial": Family(
+        "negative binomial",
+        responses.counts,
+        outcome=lambda name, log_rate, p, rows: negative_binomial(
+            name, _log_mean(log_rate, rows), p["kappa"]
+        ),
+        mean=lambda centre, variance, p: np.exp(centre + variance / 2),
+        noise=lambda p, expected: np.log1p(1 / expected + 1 / p["kappa"]),
+        coefficients="log rate ratios",
+        declare=_kappa,
+        parameters=("kappa",),
+        size="exposure",
+        level_scale=defaults.LEVEL,
+    ),
+    "ordinal": Family(
+        "ordinal",
+        responses.grades,
+        outcome=lambda name, logit, p, _: ordinal(name, logit, p["gaps"], p["sums"], p["scores"]),
+        mean=lambda centre, variance, p: probabilities(centre, variance, p) @ p["scores"],
+        noise=lambda p, _: _LOGISTIC_VARIANCE,
+        coefficients="log odds ratios of a higher category",
+        declare=_gaps,
+        parameters=("gaps",),
+        categorical=True,
+    ),
+}
