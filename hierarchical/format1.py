@@ -34,8 +34,8 @@ def upgrade(kind: type[Recipe], data: pd.DataFrame, options: dict[str, Any]) -> 
 
 
 def _meta_analysis(recipe: MetaAnalysis, given: Priors) -> Priors:
-    events, patients = (np.sum([*by.values()]) for by in (recipe.events, recipe.patients))
-    level = np.log((events + 0.5) / (patients - events + 0.5))
+    assert recipe.counts is not None
+    level = recipe.counts.summed((0, 1)).levels()[0].item()
     priors = {"baseline": default("Normal", mu=level, sigma=2.5)}
     effect = at_mean(default("Normal", sigma=2.5), recipe.design, "beta")
     if recipe.pooling == "partial":

@@ -1,17 +1,18 @@
-"""Meta-analysis."""
+"""Meta-analysis: of pairs of treatments, and of networks."""
 
 from .effects import (
     heterogeneity,
-    influence,
-    mean_effect,
-    meta_recipe,
     number_needed_to_treat,
     odds_ratio,
+    pooled_effect,
     risk_reduction,
+    subgroups,
 )
 from .factory import meta_analysis
 from .forest import plot_forest
+from .plots import plot_bubble, plot_funnel
 from .recipe import MetaAnalysis
+from .robustness import influence, prior_sensitivity, small_study_effects
 
 RECIPES = (MetaAnalysis,)
 
@@ -21,6 +22,12 @@ __all__ = [
     "meta_analysis",
     "number_needed_to_treat",
     "odds_ratio",
+    "plot_bubble",
     "plot_forest",
+    "plot_funnel",
+    "pooled_effect",
+    "prior_sensitivity",
     "risk_reduction",
+    "small_study_effects",
+    "subgroups",
 ]

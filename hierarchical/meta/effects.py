@@ -6,16 +6,20 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ltsurv.workflow import parallel
+from ltsurv.workflow.errors import listing
 from ltsurv.workflow.evaluation import check_size
 from ltsurv.workflow.inputs import Table
 from ltsurv.workflow.numerics import statistics
-from ltsurv.workflow.results import Fit
-from ltsurv.workflow.scoring import Holdout, Refit, refit
+from ltsurv.workflow.results import Fit, findings
 from ltsurv.workflow.seeds import Seed
 
 from ..outcomes import Arrays, recipe_of
+from .measures import Measure
 from .recipe import MetaAnalysis
+from .synthesis import Synthesis
+
+SPREADS = ("effect_sd", "cluster_sd")
+_PREDICTED = 200_000  # pairs of values behind a prediction interval
 
 
 def meta_recipe(fit: Fit, *, pooled: bool = True) -> MetaAnalysis:
@@ -31,27 +35,50 @@ def meta_recipe(fit: Fit, *, pooled: bool = True) -> MetaAnalysis:
     return recipe
 
 
+def synthesis_recipe(fit: Fit) -> Synthesis:
+    """The recipe of a pairwise or a network meta-analysis."""
+    if not isinstance(recipe := recipe_of(fit), Synthesis):
+        raise TypeError(
+            f"This needs a fit of hi.meta_analysis or hi.network, not {recipe.factory}."
+        )
+    return recipe
+
+
 def mean_effect(recipe: MetaAnalysis, draws: Arrays, moderators: np.ndarray | None = None) -> Any:
-    """The mean log odds ratio (draws, rows) at rows of moderators, or at the trials' mean."""
+    """The mean effect (draws, rows) at rows of moderators, or at the trials' mean."""
     matrix = recipe.design.mean[None] if moderators is None else moderators
     level = draws["effect_mean" if recipe.pooling == "partial" else "effect"]
     return level[:, None] + draws.get("beta", np.empty((len(level), 0))) @ matrix.T
 
 
-def _log_odds_ratio(fit: Fit, new: Any, new_trial: bool, seed: Seed) -> xr.DataArray:
-    recipe = meta_recipe(fit)
-    table = None if new is None else Table(new)
-    check_size(fit.size * (1 if table is None else len(table)))
-    effect = mean_effect(recipe, fit.draws, None if table is None else recipe.design.encode(table))
-    if new_trial and recipe.pooling == "partial":
-        effect = fit.generator(seed).normal(effect, fit.draws["effect_sd"][:, None])
-    return fit.label(effect, None if table is None else table.index)
+def between_studies(draws: Arrays) -> Any:
+    """The variance of a new study's effect about the mean, at each draw."""
+    return sum((draws[name] ** 2 for name in SPREADS if name in draws), np.zeros(1))
 
 
-def odds_ratio(
+def in_new_trials(fit: Fit, means: np.ndarray, seed: Seed) -> np.ndarray:
+    """Effects about ``means`` (draws, columns), several to a draw, to steady their quantiles."""
+    spread = np.sqrt(between_studies(fit.draws))[:, None]
+    standard = fit.generator(seed).standard_normal((1 + _PREDICTED // means.size, len(means), 1))
+    return (means + spread * np.concatenate([standard, -standard])).reshape(-1, means.shape[1])
+
+
+def summary_table(draws: np.ndarray, prob: float, index: Any) -> pd.DataFrame:
+    """The statistics of each column of draws."""
+    return pd.DataFrame(
+        statistics(draws, prob).T, index, ["mean", "sd", "median", "lower", "upper"]
+    )
+
+
+def two_sided(draws: np.ndarray) -> np.ndarray:
+    """Twice the probability of the less likely sign, for each column of draws."""
+    return 2 * np.minimum((draws > 0).mean(axis=0), (draws < 0).mean(axis=0))
+
+
+def pooled_effect(
     fit: Fit, new: Any = None, *, new_trial: bool = False, random_seed: Seed = None
 ) -> xr.DataArray:
-    """The pooled odds ratio of a meta-analysis, treated against control, at each draw.
+    """The pooled effect of a meta-analysis at each draw: a ratio, a difference or a proportion.
 
     Parameters
     ----------
@@ -59,9 +86,33 @@ def odds_ratio(
     new : DataFrame, optional
         Moderators, which add a dimension ``row``. The default is their mean over the trials.
     new_trial : bool
-        Give a new trial's odds ratio, which adds the variation between trials. Its interval is
-        the prediction interval.
+        Give the effect of a new trial, in a new cluster, which adds the variation between trials.
+        Its interval is the prediction interval.
     random_seed : int, optional
+
+    Examples
+    --------
+    >>> trials = pd.DataFrame({"hr": [0.8, 0.7], "low": [0.64, 0.49], "high": [1.0, 1.0]})
+    >>> columns = {"estimate": "hr", "interval": ("low", "high"), "measure": "hazard_ratio"}
+    >>> fit = hi.fit(hi.meta_analysis(trials, **columns, pooling="common"), random_seed=1)
+    >>> round(float(hi.pooled_effect(fit).median()), 2)
+    0.77
+    """
+    recipe = meta_recipe(fit)
+    table = None if new is None else Table(new)
+    check_size(fit.size * (1 if table is None else len(table)))
+    effect = mean_effect(recipe, fit.draws, None if table is None else recipe.design.encode(table))
+    if new_trial and recipe.pooling == "partial":
+        spread = np.sqrt(between_studies(fit.draws))
+        effect = fit.generator(random_seed).normal(effect, spread[:, None])
+    rows = None if table is None else table.index
+    return fit.label(recipe.measure.natural(effect), rows).rename(recipe.measure.name)
+
+
+def odds_ratio(
+    fit: Fit, new: Any = None, *, new_trial: bool = False, random_seed: Seed = None
+) -> xr.DataArray:
+    """The pooled odds ratio, treated against control. It is `pooled_effect` for that measure.
 
     Examples
     --------
@@ -69,8 +120,31 @@ def odds_ratio(
     >>> round(float(hi.odds_ratio(fit).median()), 2)
     0.77
     """
-    effect = _log_odds_ratio(fit, new, new_trial, random_seed)
-    return effect.copy(data=np.exp(effect.values)).rename("odds_ratio")
+    if (measure := meta_recipe(fit).measure).name != "odds_ratio":
+        raise ValueError(
+            f"This fit pools {measure.label}s. Use hi.pooled_effect, or say through measure= that "
+            "they are odds ratios."
+        )
+    return pooled_effect(fit, new, new_trial=new_trial, random_seed=random_seed)
+
+
+def treated_risk(measure: Measure, effect: Any, risk: float) -> Any:
+    """The risk under treatment, given an effect on the reader's scale and the risk without it."""
+    if not 0 < risk < 1:
+        raise ValueError(f"The baseline risk is between 0 and 1, such as 0.08, not {risk}.")
+    match measure.name:
+        case "odds_ratio":
+            return 1 - 1 / (1 + effect * risk / (1 - risk))
+        case "risk_ratio":
+            return (effect * risk).clip(0, 1)
+        case "risk_difference":
+            return (effect + risk).clip(0, 1)
+        case "hazard_ratio" | "rate_ratio":
+            return 1 - (1 - risk) ** effect
+    raise ValueError(
+        f"This fit pools {measure.label}s, which give no risk. If its estimates compare risks, "
+        'say how, as in measure="log_odds_ratio".'
+    )
 
 
 def risk_reduction(
@@ -83,8 +157,9 @@ def risk_reduction(
 ) -> xr.DataArray:
     r"""The risk without treatment minus the risk with it, at each draw.
 
-    For an untreated risk :math:`p` and an odds ratio :math:`r`, it is
-    :math:`p - r p / (1 - p + r p)`. The other arguments are those of `odds_ratio`.
+    For an untreated risk :math:`p`, the treated risk is :math:`r p / (1 - p + r p)` under an odds
+    ratio :math:`r`, :math:`r p` under a risk ratio, and :math:`1 - (1 - p)^r` under a hazard or
+    rate ratio. The other arguments are those of `pooled_effect`.
 
     Examples
     --------
@@ -92,13 +167,9 @@ def risk_reduction(
     >>> round(float(hi.risk_reduction(fit, 0.1).mean()), 3)
     0.021
     """
-    if not 0 < baseline_risk < 1:
-        raise ValueError(
-            f"baseline_risk is a probability between 0 and 1, such as 0.08, not {baseline_risk}."
-        )
-    ratio = odds_ratio(fit, new, new_trial=new_trial, random_seed=random_seed)
-    odds = ratio * baseline_risk / (1 - baseline_risk)
-    return (baseline_risk - odds / (1 + odds)).rename("risk_reduction")
+    effect = pooled_effect(fit, new, new_trial=new_trial, random_seed=random_seed)
+    risk = treated_risk(meta_recipe(fit).measure, effect, baseline_risk)
+    return (baseline_risk - risk).rename("risk_reduction")
 
 
 def number_needed_to_treat(
@@ -138,14 +209,15 @@ def number_needed_to_treat(
 
 
 def heterogeneity(fit: Fit, *, prob: float = 0.95) -> pd.DataFrame:
-    r"""Summarise how much the trials' effects differ, beyond any moderators.
+    r"""Summarise how much the effects of a meta-analysis or a network differ, beyond moderators.
 
     Returns
     -------
     DataFrame
-        Rows for ``effect_sd`` (:math:`\tau`) and ``i_squared``, which is
-        :math:`\tau^2 / (\tau^2 + s^2)`. With :math:`w` the precisions of the :math:`k` trials'
-        empirical log odds ratios, :math:`s^2 = (k - 1) \sum w / ((\sum w)^2 - \sum w^2)`.
+        Rows for ``effect_sd`` (:math:`\tau`), any ``cluster_sd`` (:math:`\omega`) and
+        ``i_squared``, which is :math:`(\tau^2 + \omega^2) / (\tau^2 + \omega^2 + s^2)`. With
+        :math:`w` the precisions of the :math:`k` trials' own estimates,
+        :math:`s^2 = (k - 1) \sum w / ((\sum w)^2 - \sum w^2)`. A network has the like of it.
 
     Examples
     --------
@@ -153,70 +225,110 @@ def heterogeneity(fit: Fit, *, prob: float = 0.95) -> pd.DataFrame:
     >>> list(hi.heterogeneity(prior).index)
     ['effect_sd', 'i_squared']
     """
-    recipe = meta_recipe(fit)
-    if recipe.pooling != "partial" or len(recipe.table) < 2:
+    recipe = synthesis_recipe(fit)
+    if recipe.pooling != "partial" or len(recipe.studies) < 2:
         raise ValueError('Heterogeneity needs two or more trials and pooling="partial".')
-    w = 1 / recipe.own_effects()[1]
-    within = (len(recipe.table) - 1) * np.sum(w) / (np.sum(w) ** 2 - np.sum(w**2))
-    sd = fit.draws["effect_sd"]
-    draws = np.column_stack([sd, sd**2 / (sd**2 + within)])
-    columns = ["mean", "sd", "median", "lower", "upper"]
-    return pd.DataFrame(statistics(draws, prob).T, ["effect_sd", "i_squared"], columns)
+    draws = {name: fit.draws[name] for name in SPREADS if name in fit.draws}
+    between = between_studies(fit.draws)
+    draws["i_squared"] = between / (between + recipe.typical_variance())
+    return summary_table(np.column_stack(list(draws.values())), prob, list(draws))
 
 
-class _Pooled(Refit):
-    """A refit that keeps only the parameters which the trials share."""
+def moderator(recipe: MetaAnalysis, column: Any, *, labels: bool) -> Any:
+    """A column of the moderators, of ``labels`` or of numbers. By default it is the only such."""
+    used = recipe.table.used()
+    kind = "subgroups" if labels else "numbers"
+    columns = recipe.design.columns
+    if column is None:
+        suited = [c for c in columns if (used[c].dtype == "category") == labels]
+        if len(suited or columns) == 1:
+            return (suited or columns)[0]
+    elif column in columns:
+        return column
+    choices = f"Name one of {listing(columns)}." if columns else "Fit with moderators=."
+    raise ValueError(f"This needs the column of {kind} among the fit's moderators. {choices}")
 
-    def result(self, chosen: np.ndarray, draws: Arrays) -> Arrays:
-        return {name: v for name, v in draws.items() if v.ndim == 1 or name == "beta"}
+
+def standardised(fit: Fit, column: Any, values: Any) -> np.ndarray:
+    """The mean effect (draws, values) if all the trials had each value of one moderator."""
+    recipe = meta_recipe(fit)
+    used = recipe.table.used()[recipe.design.columns]
+    rows = []
+    for value in values:
+        used[column] = value
+        rows.append(recipe.design.encode(Table(used)).mean(axis=0))
+    return mean_effect(recipe, fit.draws, np.array(rows))
 
 
-def influence(
-    fit: Fit,
-    *,
-    prob: float = 0.95,
-    executor: Any = None,
-    random_seed: Seed = None,
-    progressbar: bool = True,
-) -> pd.DataFrame:
-    """Refit a meta-analysis without each trial in turn, under the same priors.
+def subgroups(fit: Fit, by: Any = None, *, prob: float = 0.95) -> pd.DataFrame:
+    """The pooled effect in each subgroup, and how it differs from the first.
+
+    The subgroups share ``effect_sd``. Other moderators are averaged over all the trials.
 
     Parameters
     ----------
     fit : Fit
+        Of a meta-analysis whose ``moderators`` include the subgroups' column.
+    by : str, optional
+        That column, if there is more than one.
     prob : float
-        The probability within the interval.
-    executor : optional
-        A ``concurrent.futures`` executor or a Dask client, for the refits.
+        The probability within the intervals.
 
     Returns
     -------
     DataFrame
-        For each trial left out: the median pooled ``odds_ratio`` with its ``lower`` and ``upper``
-        ends; the ``shift`` of its mean logarithm, in SDs of the full posterior; and the median
-        ``effect_sd``, if there is one.
+        The ``trials``, the effect's ``median``, ``lower`` and ``upper``, and the same for its
+        ``contrast`` with the first subgroup: a ratio of ratios or of odds, or else a difference.
+        ``p`` is twice the probability that the contrast points the other way.
 
     Examples
     --------
-    >>> trials = hi.datasets.beta_blockers().head(4)
-    >>> fit = hi.fit(hi.meta_analysis(trials, study="trial", pooling="complete"), random_seed=1)
-    >>> int(hi.influence(fit, random_seed=1)["shift"].abs().idxmax())
-    4
+    >>> trials = pd.DataFrame({"y": [1, 1, 3, 3], "se": 0.1, "age": ["old"] * 2 + ["young"] * 2})
+    >>> model = hi.meta_analysis(trials, estimate="y", se="se", moderators="age", pooling="common")
+    >>> hi.subgroups(hi.fit(model, random_seed=1))["median"].round(1).to_dict()
+    {'old': 1.0, 'young': 3.0}
     """
     recipe = meta_recipe(fit)
-    if len(recipe.table) < 2:
-        raise ValueError("Leaving a trial out needs two or more trials.")
-    full = mean_effect(recipe, fit.draws)
-    statistics(full, prob)  # A bad prob is refused before the refits, not after.
-    removals = [(np.array([row]), np.ones(1, np.int64)) for row in range(len(recipe.table))]
-    with parallel.settings(progressbar=progressbar):
-        trials = Holdout.rows(fit, held_out=False)
-        refits = refit(fit, trials, removals, random_seed, executor, _Pooled)
-    studies = pd.Index(recipe.studies.labels.tolist(), name="left_out")
-    effects = np.hstack([mean_effect(recipe, draws) for draws in refits])
-    mean, _, *quantiles = statistics(effects, prob)
-    table = pd.DataFrame(np.exp(quantiles).T, studies, ["odds_ratio", "lower", "upper"])
-    table["shift"] = (mean - full.mean()) / full.std()
-    if recipe.pooling == "partial":
-        table["effect_sd"] = [np.median(draws["effect_sd"]) for draws in refits]
+    by = moderator(recipe, by, labels=True)
+    labels = Table(recipe.table.frame).labels(by, confirmed=True)
+    effects, ends = standardised(fit, by, labels.categories), ["median", "lower", "upper"]
+    table = summary_table(recipe.measure.natural(effects), prob, labels.categories.rename(by))[ends]
+    table.insert(0, "trials", np.bincount(labels.codes))
+    gaps = effects[:, 1:] - effects[:, :1]
+    contrasts = summary_table(np.exp(gaps) if recipe.measure.link else gaps, prob, table.index[1:])
+    table[["contrast", "contrast_lower", "contrast_upper"]] = contrasts[ends].reindex(table.index)
+    table["p"] = np.r_[np.nan, two_sided(gaps)]
     return table
+
+
+def in_words(draws: Any, form: str = "{:.3g}") -> str:
+    """The median of some draws, with their 95% interval."""
+    median, lower, upper = map(form.format, statistics(np.reshape(draws, (-1, 1)), 0.95)[2:, 0])
+    return f"{median} ({lower} to {upper})"
+
+
+def spread_in_words(fit: Fit) -> dict[str, str]:
+    """The line of a printed fit that tells of heterogeneity, if it has any."""
+    if "effect_sd" not in fit.draws:
+        return {}
+    parts = [f"tau {in_words(fit.draws['effect_sd'])}"]
+    if "cluster_sd" in fit.draws:
+        parts.append(f"between clusters {in_words(fit.draws['cluster_sd'])}")
+    between, within = between_studies(fit.draws), synthesis_recipe(fit).typical_variance()
+    if np.isfinite(within):
+        parts.append(f"I-squared {in_words(between / (between + within), '{:.0%}')}")
+    return {"Spread": ", ".join(parts)}
+
+
+@findings.register
+def _(recipe: MetaAnalysis, fit: Fit) -> dict[str, str]:
+    if recipe.pooling == "none":
+        return {}
+    at = " at the mean moderators" if recipe.design.names else ""
+    pooled = f"{recipe.measure.label} {in_words(pooled_effect(fit))}{at}; median and 95% interval"
+    lines = {"Pooled": pooled} | spread_in_words(fit)
+    if recipe.pooling == "partial":
+        effects = in_new_trials(fit, mean_effect(recipe, fit.draws), 0)
+        new = in_words(recipe.measure.natural(effects))
+        lines["New trial"] = f"{new}, the prediction interval"
+    return lines

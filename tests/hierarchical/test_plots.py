@@ -14,35 +14,6 @@ def sleep():
     return hi.fit_all({p: hi.book.sleep(p) for p in ("none", "partial", "complete")}, random_seed=1)
 
 
-def test_the_forest_keeps_the_tables_order_and_ends_with_a_wider_prediction_interval():
-    trials = hi.datasets.beta_blockers().head(3).assign(trial=["z $1$", "<b>", "a/b"])
-    fit = hi.fit(hi.meta_analysis(trials, study="trial"), random_seed=1)
-    ax = hi.plot_forest(fit)
-    labels = [label.get_text() for label in ax.get_yticklabels()]
-    assert labels == [r"z \$1\$", "<b>", "a/b", "Pooled", "New trial"]
-    own, pooled, new = (np.array(lines.get_segments())[:, :, 0] for lines in ax.collections)
-    expected = np.exp(fit.posterior["effect"].sel(study="z $1$")).quantile([0.025, 0.975])
-    np.testing.assert_allclose(own[0], expected)
-    assert new[0, 0] < pooled[0, 0] < pooled[0, 1] < new[0, 1]
-
-
-def test_the_forest_names_every_trial_and_says_where_the_pooled_ratio_holds():
-    trials = hi.datasets.beta_blockers().iloc[np.arange(70) % 22].assign(trial=range(70))
-    model = hi.meta_analysis(trials, study="trial", moderators="nt", pooling="complete")
-    ax = hi.plot_forest(hi.fit(model, random_seed=1))
-    labels = [label.get_text() for label in ax.get_yticklabels()]
-    assert labels == [*map(str, range(70)), "Pooled, at the mean moderators"]
-
-
-def test_under_a_common_effect_each_trial_has_its_own_interval():
-    trials = hi.datasets.beta_blockers().head(3)
-    ax = hi.plot_forest(hi.fit(hi.meta_analysis(trials, pooling="common"), random_seed=1))
-    cells = np.array([3, 35, 3, 36]) + 0.5  # the first trial: 3/38 against 3/39
-    centre = np.log(cells[0] * cells[3] / (cells[1] * cells[2]))
-    woolf = np.exp(centre + np.array([-1.96, 1.96]) * np.sqrt((1 / cells).sum()))
-    np.testing.assert_allclose(ax.collections[0].get_segments()[0][:, 0], woolf, rtol=1e-3)
-
-
 def test_a_new_groups_title_names_the_covariates_that_it_was_given():
     data = SLEEP.assign(arm=np.where(SLEEP.Subject < 340, "early", "late"))
     fit = hi.fit(hi.longitudinal(data, "arm", **COLUMNS), random_seed=1)

@@ -3,4 +3,4 @@
 from .comparison import compare, elpd
 from .evidence import Evidence, bayes_factor, log_evidence
 from .holdout import Holdout
-from .refits import Refit, refit
+from .refits import Refit, refit, require_refit
