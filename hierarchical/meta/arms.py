@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -143,16 +144,20 @@ class Counts:
         """The baseline of arms whose log odds or log rate, taken together, is ``overall``.
 
         A trial's total events tell of that and of nothing else, so a prior on it leaves the effects
-        alone, however rare the events or unequal the arms. For the odds of three or more arms the
-        formula is exact only where events are rare or nearly certain, which is where it matters.
+        alone, however rare the events or unequal the arms. For odds the formula is exact if the
+        shifts take two values, or the events are rare or nearly certain, and otherwise close.
         """
         total = sum(sizes[1:], sizes[0])
         shares = [size / total for size in sizes]
-        pairs = zip(shares, (pt.clip(s, -_FARTHEST, _FARTHEST) for s in shifts), strict=True)
+        shifts = [pt.clip(shift, -_FARTHEST, _FARTHEST) for shift in shifts]
+        arms = zip(shares, shifts, strict=True)
         if not self.binary:
-            return overall - pt.log(pt.add(*(share * pt.exp(shift) for share, shift in pairs)))
-        terms = (share * pt.sinh(overall / 2 - shift) for share, shift in pairs)
-        return overall / 2 + pt.arcsinh(pt.add(*terms))
+            return overall - pt.log(pt.add(*(share * pt.exp(shift) for share, shift in arms)))
+        middle = 0
+        if len(shifts) > 2:
+            middle = (reduce(pt.maximum, shifts) + reduce(pt.minimum, shifts)) / 2
+        terms = (share * pt.sinh(overall / 2 + middle - shift) for share, shift in arms)
+        return overall / 2 - middle + pt.arcsinh(pt.add(*terms))
 
     def outcome(self, name: str, size: Any, baseline: Any, shift: Any) -> Outcome:
         """The distribution of one arm's events.

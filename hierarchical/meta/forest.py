@@ -11,8 +11,9 @@ from ltsurv.workflow.numerics import statistics
 from ltsurv.workflow.results import Fit, colour, literal, new_panels
 from ltsurv.workflow.seeds import Seed
 
-from .effects import in_new_trials, mean_effect, meta_recipe, moderator, pooled_effect, standardised
+from .effects import in_new_trials, mean_effect, meta_recipe, pooled_effect
 from .estimates import Estimates
+from .moderators import moderator, standardised
 from .plots import effect_axis, own_intervals, weights
 from .recipe import MetaAnalysis
 

@@ -24,11 +24,10 @@ class Measure(NamedTuple):
         return self.name.replace("_", " ")
 
     @property
-    def modelled(self) -> str:
-        """In words, what the posterior's effects are."""
-        if self.link is Link.LOGIT:
-            return "log odds"
-        return f"log {self.label}s" if self.link else f"{self.label}s"
+    def reading(self) -> str:
+        """What the posterior's effects are."""
+        special = {"proportion": "log odds", "effect": "in the units of the estimates"}
+        return f"Effects are {special.get(self.name, 'log ' * bool(self.link) + self.label + 's')}"
 
     @property
     def null(self) -> float | None:

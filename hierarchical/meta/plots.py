@@ -15,11 +15,10 @@ from .effects import (
     in_new_trials,
     mean_effect,
     meta_recipe,
-    moderator,
-    standardised,
 )
 from .estimates import Estimates
 from .measures import Measure
+from .moderators import moderator, standardised
 from .recipe import MetaAnalysis
 from .robustness import can_test_size, small_study_effects
 

@@ -100,7 +100,7 @@ class MetaAnalysis(Synthesis):
             return self.arm_outcomes(p, rows, self._shifts(effect))
         if self.counts:
             return [binomial("events", rows["events_size"], effect)]
-        return [estimated("estimate", effect, rows["error"])]
+        return [estimated("estimate", effect, rows["estimate_error"])]
 
     def _shifts(self, effect: Any) -> list[Any]:
         return [share * effect for share in _CODINGS[self.options["coding"]]]
@@ -209,9 +209,8 @@ class MetaAnalysis(Synthesis):
         return f"Events in the {name} arm" if self.has_baseline else name.capitalize()
 
     def describe(self) -> dict[str, str]:
-        kind = "normal" if not self.counts else "binomial" if self.counts.binary else "Poisson"
         lines = {
-            "Model": f"{kind} meta-analysis, pooling {self.options['pooling']}",
+            "Model": f"{self.family} meta-analysis, pooling {self.options['pooling']}",
             "Data": self.trials.describe(),
         }
         if self.clusters:
@@ -221,10 +220,8 @@ class MetaAnalysis(Synthesis):
     def reading(self) -> str:
         level = "effect_mean" if self.pooling == "partial" else "effect"
         at = f", and {level} holds where the moderators are zero" if self.design.names else ""
-        if self.measure.name == "effect":
-            return f"Effects are in the units of the estimates{at}"
         sides = ", treated against control" if len(self.arm_names) == 2 else ""
-        return f"Effects are {self.measure.modelled}{sides}{at}"
+        return f"{self.measure.reading}{sides}{at}"
 
     def review(self, draws: Arrays) -> list[str]:
         unrelated = self.studies.labels if self.pooling == "none" else None

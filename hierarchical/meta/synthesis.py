@@ -48,6 +48,15 @@ class Synthesis(OutcomeRecipe):
     counts: Counts | None = None
     arm_names: list[str]
 
+    @property
+    def family(self) -> str:
+        """The distribution of the data."""
+        return "normal" if not self.counts else "binomial" if self.counts.binary else "Poisson"
+
+    def points(self) -> np.ndarray:
+        """Whether each study has each of the `outcome`, as (study, outcome)."""
+        return np.ones((len(self.subjects), len(self.outcome())), bool)
+
     @abstractmethod
     def typical_variance(self) -> float:
         """The sampling variance of a typical study, or NaN if no study is to spare."""

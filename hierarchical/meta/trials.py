@@ -96,9 +96,9 @@ class Trials:
     def inputs(self, table: Table) -> dict[str, np.ndarray]:
         """The standard errors or the arms' sizes, in any table."""
         if isinstance(self.source, Estimates):
-            return {"error": self.source.errors(table)}
+            return {"estimate_error": self.source.errors(table)}
         if isinstance(self.source, Means):
-            return {"error": np.sqrt(Trials(table, self._options).own()[1])}
+            return {"estimate_error": np.sqrt(Trials(table, self._options).own()[1])}
         columns = zip(self.arm_names, self._sizes, strict=True)
         return {f"{arm}_size": read_sizes(table, each, self.measure) for arm, each in columns}
 

@@ -78,7 +78,9 @@ def as_text(fit: Posterior) -> str:
 def as_html(fit: Posterior) -> str:
     """The notebook form. The classes keep MathJax from reading a label's dollars as maths."""
     table, remark = _estimates(fit)
-    facts = "<br>".join(f"<b>{key}:</b> {escape(value)}" for key, value in _facts(fit).items())
+    facts = "<br>".join(
+        f"<b>{escape(key)}:</b> {escape(value)}" for key, value in _facts(fit).items()
+    )
     notes = "".join(f'<p role="alert"><b>Warning:</b> {escape(note)}</p>' for note in fit.notes)
     priors = escape("\n".join(_priors(fit)))
     return (
