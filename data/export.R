@@ -53,11 +53,11 @@ write_table(with(cgd, data.frame(
 
 stays <- subset(flexsurv::bosms3, !duplicated(cbind(id, from)))
 entered <- subset(flexsurv::bosms3, status == 1)
-to <- entered$to[match(paste(stays$id, stays$from), paste(entered$id, entered$from))]
+reached <- entered$to[match(paste(stays$id, stays$from), paste(entered$id, entered$from))]
 states <- c("well", "bos", "dead")
 write_table(with(stays, data.frame(
   id, start = round(Tstart, 6), stop = round(Tstop, 6), state = states[from],
-  entered = ifelse(is.na(to), "none", states[to])
+  entered = ifelse(is.na(reached), "none", states[reached])
 )), "lung_transplants")
 
 write_table(with(metadat::dat.hasselblad1998, data.frame(
