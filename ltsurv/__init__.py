@@ -1,9 +1,20 @@
 """Bayesian survival regression on PyMC."""
 
 from . import datasets, families, paper, workflow
-from .checks import brier_score, calibration, concordance, kaplan_meier, predictive_check, residuals
+from .checks import (
+    aalen_johansen,
+    brier_score,
+    calibration,
+    concordance,
+    kaplan_meier,
+    nelson_aalen,
+    predictive_check,
+    proportional_hazards,
+    residuals,
+)
 from .distributions import LTE, LTW
 from .families import FAMILIES, Family, Shape, log_transform
+from .histories import start_stop
 from .model import load, regression
 from .plots import (
     plot_calibration,
@@ -11,23 +22,32 @@ from .plots import (
     plot_curves,
     plot_family,
     plot_hazard,
+    plot_incidence,
+    plot_mean_count,
     plot_predictive,
+    plot_proportional_hazards,
     plot_residuals,
+    plot_states,
     plot_survival,
     plot_weibull,
 )
 from .predictions import (
     contrast,
     cumulative_hazard,
+    cumulative_incidence,
     cure_fraction,
     hazard,
     mean,
+    mean_count,
     quantile,
     ratios,
     rmst,
     simulate,
+    state_probability,
     survival,
+    time_in_state,
 )
+from .states import multistate, transition
 from .workflow import *
 
 __all__ = [
@@ -36,11 +56,13 @@ __all__ = [
     "LTW",
     "Family",
     "Shape",
+    "aalen_johansen",
     "brier_score",
     "calibration",
     "concordance",
     "contrast",
     "cumulative_hazard",
+    "cumulative_incidence",
     "cure_fraction",
     "datasets",
     "families",
@@ -49,23 +71,35 @@ __all__ = [
     "load",
     "log_transform",
     "mean",
+    "mean_count",
+    "multistate",
+    "nelson_aalen",
     "paper",
     "plot_calibration",
     "plot_coefficients",
     "plot_curves",
     "plot_family",
     "plot_hazard",
+    "plot_incidence",
+    "plot_mean_count",
     "plot_predictive",
+    "plot_proportional_hazards",
     "plot_residuals",
+    "plot_states",
     "plot_survival",
     "plot_weibull",
     "predictive_check",
+    "proportional_hazards",
     "quantile",
     "ratios",
     "regression",
     "residuals",
     "rmst",
     "simulate",
+    "start_stop",
+    "state_probability",
     "survival",
+    "time_in_state",
+    "transition",
 ]
 __all__ += workflow.__all__

@@ -6,11 +6,17 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from .events import read_events
+from .workflow import limits
 from .workflow.errors import DataError
 from .workflow.inputs import Table
 
 # A hazard at exit overstates a long follow-up's, and a cohort may be healthier than its population.
 _IMPLAUSIBLE = 4
+_WHOLE_WEIGHTS = (
+    "A weight is the number of observations that a row stands for. Sampling or propensity weights "
+    "are not counts, and a posterior that took them so would have the wrong width: put what they "
+    "adjust for in the formula, and use standardize= in a prediction."
+)
 
 
 class Lifetimes(NamedTuple):
@@ -69,10 +75,13 @@ class Lifetimes(NamedTuple):
         return np.cumsum(entered - left)[:-1]
 
 
-def read_times(table: Table, options: Mapping[str, Any]) -> Lifetimes:
-    """Check the columns that give the outcome, as the options of `regression` name them."""
+def read_times(table: Table, options: Mapping[str, Any], happened: Any = None) -> Lifetimes:
+    """Check the columns that give the outcome, as the options of `regression` name them.
+
+    ``happened`` says which rows end in an event, if the caller has read that.
+    """
     time, event, entry = options["time"], options["event"], options["entry"]
-    coding = options["event_value"], options["censored"]
+    coding = options.get("event_value"), options["censored"]
     if event is None and any(value is not None for value in coding):
         raise ValueError("event_value= and censored= need event=, the column that holds them.")
     if isinstance(time, tuple | list):
@@ -88,7 +97,8 @@ def read_times(table: Table, options: Mapping[str, Any]) -> Lifetimes:
         table.refuse(time, lower > upper, f'is above "{last}"', "Are the bounds swapped?")
     else:
         last, lower = time, table.non_negative(time)
-        happened = True if event is None else read_events(table, event, *coding)
+        if happened is None:
+            happened = True if event is None else read_events(table, event, *coding)
         upper = np.where(happened, lower, np.inf)
     table.refuse(
         last,
@@ -108,6 +118,16 @@ def read_times(table: Table, options: Mapping[str, Any]) -> Lifetimes:
         "Entry and exit must be on one clock, with entry first. Correct or drop those rows.",
     )
     return times._replace(lower=np.maximum(lower, start), entry=start)
+
+
+def read_weights(table: Table, column: Any) -> np.ndarray:
+    """The number of observations that each row stands for."""
+    if column is None:
+        return np.ones(len(table), dtype=np.int64)
+    weights = table.counts(column, _WHOLE_WEIGHTS)
+    total = weights.sum(dtype=float)
+    limits.OBSERVATIONS.check(total, "The weights add up to", "Are they frequencies?")
+    return weights
 
 
 def check_background(name: Any, hazard: np.ndarray, times: Lifetimes) -> None:

@@ -1,4 +1,4 @@
-"""Public survival data, from R's survival package.
+"""Public survival data, from R's survival and flexsurv packages.
 
 The README beside the CSV files gives each one's origin and licence.
 """
@@ -7,7 +7,17 @@ import pandas as pd
 
 from .workflow import bundled
 
-__all__ = ["colon", "kidney", "life_table", "turbine", "veteran"]
+__all__ = [
+    "cgd",
+    "colon",
+    "heart",
+    "kidney",
+    "life_table",
+    "lung_transplants",
+    "mgus",
+    "turbine",
+    "veteran",
+]
 
 
 def veteran() -> pd.DataFrame:
@@ -78,6 +88,74 @@ def turbine() -> pd.DataFrame:
     167
     """
     return bundled.read("turbine")
+
+
+def heart() -> pd.DataFrame:
+    """The Stanford heart transplant programme: 103 patients, in a row before and one after surgery.
+
+    Returns
+    -------
+    DataFrame
+        ``id``, ``start`` and ``stop`` (days since acceptance), ``event`` (1 died), ``age`` (years),
+        ``surgery`` (1 after an earlier bypass) and ``transplant`` (1 once they have had one).
+
+    Examples
+    --------
+    >>> lt.datasets.heart()["id"].nunique()
+    103
+    """
+    return bundled.read("heart")
+
+
+def cgd() -> pd.DataFrame:
+    """Repeated infections in a trial of interferon for chronic granulomatous disease.
+
+    Returns
+    -------
+    DataFrame
+        ``id``, ``treat`` ("placebo" or "interferon"), ``age`` (years), ``start`` and ``stop``
+        (days) and ``infection`` (1 if the row ends in one).
+
+    Examples
+    --------
+    >>> int(lt.datasets.cgd()["infection"].sum())
+    76
+    """
+    return bundled.read("cgd")
+
+
+def mgus() -> pd.DataFrame:
+    """Progression to a plasma cell cancer, or death before that, in 1,384 people with MGUS.
+
+    Returns
+    -------
+    DataFrame
+        ``id``, ``age`` (years), ``sex`` ("female" or "male"), ``years`` of follow-up and the
+        ``cause`` of its end ("progression", "death" or "none").
+
+    Examples
+    --------
+    >>> lt.datasets.mgus()["cause"].value_counts().to_dict()
+    {'death': 860, 'none': 409, 'progression': 115}
+    """
+    return bundled.read("mgus")
+
+
+def lung_transplants() -> pd.DataFrame:
+    """Bronchiolitis obliterans syndrome (BOS) and death after 204 lung transplants.
+
+    Returns
+    -------
+    DataFrame
+        ``id``, ``start`` and ``stop`` (years), the ``state`` in between ("well" or "bos") and that
+        ``entered`` at the end ("bos", "dead" or "none").
+
+    Examples
+    --------
+    >>> lt.datasets.lung_transplants()["id"].nunique()
+    204
+    """
+    return bundled.read("lung_transplants")
 
 
 def life_table() -> pd.DataFrame:

@@ -9,7 +9,7 @@ import pandas as pd
 from .workflow.errors import DataError, listing, suggestion
 from .workflow.inputs import Table
 
-_CENSORING_WORDS = {"cens", "censor", "censored", "censoring", "cnsr", "alive"}
+CENSORING_WORDS = {"cens", "censor", "censored", "censoring", "cnsr", "alive"}
 _EVENT_WORDS = {"event", "status", "fustat", "dead", "death", "died", "failed", "failure"}
 _FEW = 3  # values of a column whose name has other words too, as in "os_status"
 
@@ -20,7 +20,7 @@ def refuse_unread(table: Table) -> None:
     for name, column in table.frame.items():
         spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name))
         words = set(re.findall(r"[^\W\d_]+", spaced.casefold()))
-        if name in used or not words & (_EVENT_WORDS | _CENSORING_WORDS):
+        if name in used or not words & (_EVENT_WORDS | CENSORING_WORDS):
             continue
         held = column.dropna().unique().tolist()
         # "marital_status" is a covariate, unless it is coded as an indicator is.
@@ -29,7 +29,7 @@ def refuse_unread(table: Table) -> None:
             continue
         if set(held) != {0, 1}:
             how = f'event="{name}", with event_value= for the value that marks an event'
-        elif words & _CENSORING_WORDS:
+        elif words & CENSORING_WORDS:
             how = f'event="{name}", event_value=0 if 1 means censored, or else event_value=1'
         else:
             how = f'event="{name}" if 1 means an event, and else event_value=0 too'
@@ -38,6 +38,13 @@ def refuse_unread(table: Table) -> None:
             f"{listing(held)}. If it marks censoring, pass {how}. If nothing is censored, drop "
             "or rename that column."
         )
+
+
+def as_list(censored: Any) -> list[Any]:
+    """The option ``censored=``, which may be one value, several or none."""
+    if pd.api.types.is_list_like(censored):
+        return list(censored)
+    return [] if censored is None else [censored]
 
 
 def read_events(table: Table, name: Any, event_value: Any, censored: Any) -> np.ndarray:
@@ -49,13 +56,7 @@ def read_events(table: Table, name: Any, event_value: Any, censored: Any) -> np.
     column = table.covariate(name, as_factor=False)
     codes, found = pd.factorize(column, sort=True)
     held = [int(v) if isinstance(v, float) and v.is_integer() else v for v in found.tolist()]
-    listed = (
-        []
-        if censored is None
-        else list(censored)
-        if pd.api.types.is_list_like(censored)
-        else [censored]
-    )
+    listed = as_list(censored)
     others = [value for value in held if value not in listed and value != event_value]
     if event_value in listed:
         raise ValueError(f"{event_value!r} is in both event_value= and censored=. Keep it in one.")
@@ -80,8 +81,8 @@ def read_events(table: Table, name: Any, event_value: Any, censored: Any) -> np.
             f"holds {listing(others)}, which could be censoring or another kind of event,",
             "Name the event in event_value=, and list every value that means censoring in "
             "censored=. If some are competing events, such as deaths from another cause, listing "
-            "them gives this cause's own hazard, and 1 - survival then overstates its risk: that "
-            "needs a model of competing risks.",
+            "them gives this cause's own hazard, and 1 - survival then overstates its risk. Fit "
+            "competing risks with lt.multistate.",
         )
     events = others if event_value is None else [event_value]
     return np.array([value in events for value in held])[codes]

@@ -36,6 +36,27 @@ class OfFamily(NamedTuple):
         return self.log_sf(end) - (0 if start is None else self.log_sf(start))
 
 
+class Carried(NamedTuple):
+    """The hazard of a ``pm.CustomDist``, for those whose covariates were different before.
+
+    Its own time is ``age`` at ``begin``, and its log survival is moved by ``offset``.
+    """
+
+    lifetime: Any
+    begin: Any
+    age: Any
+    offset: Any
+
+    def log_sf(self, t: Any) -> Any:
+        return pm.logccdf(self.lifetime, t - self.begin + self.age) + self.offset
+
+    def log_pdf(self, t: Any) -> Any:
+        return pm.logp(self.lifetime, t - self.begin + self.age) + self.offset
+
+    def log_lasting(self, start: Any, end: Any) -> Any:
+        return self.log_sf(end) - (0 if start is None else self.log_sf(start))
+
+
 class Constant(NamedTuple):
     """A known hazard, such as a population's, which is given at each row's exit."""
 

@@ -8,6 +8,7 @@ import pymc as pm
 
 from .families import Family
 from .recipe import SurvivalRecipe
+from .states import MultistateRecipe
 from .workflow import Fit, Prior
 from .workflow.modelling import new_model
 
@@ -22,6 +23,9 @@ def regression(
     event_value: Any = None,
     censored: Any = None,
     entry: str | None = None,
+    id: str | None = None,
+    clock: str | None = None,
+    recurrent: bool | None = None,
     weights: str | None = None,
     shape_formula: str | None = None,
     frailty: str | None = None,
@@ -43,7 +47,8 @@ def regression(
     data : DataFrame
         A pandas or polars frame.
     formula : str
-        The covariates, such as ``"age + C(stage) + bs(dose, df=4)"``.
+        The covariates, such as ``"age + C(stage) + bs(dose, df=4)"``, and any group terms, such as
+        ``(1 + treated | centre)``.
     time : str or (str, str)
         The column of times, or the columns of lower and upper bounds. Bounds may be equal, 0 or
         infinite.
@@ -57,10 +62,20 @@ def regression(
         The values that mean censoring. It is needed when ``event`` holds more than two values.
     entry : str, optional
         The column of times at which rows came under observation.
+    id : str, optional
+        The column of people. Each one's rows are then the pieces of one history, from ``entry`` to
+        ``time``, in which covariates may change and events recur. Without ``entry``, each row is
+        the time since the last event.
+    clock : {"forward", "reset"}, optional
+        Whether the hazard of a recurrent event follows the table's times, as by default, or the
+        time since the last event.
+    recurrent : bool, optional
+        Whether rows may follow an event. By default they may if that is common in the table.
     weights : str, optional
         The column that counts the observations which each row stands for.
     shape_formula : str, optional
-        Covariates on the family's first shape, on the log scale if that is positive.
+        Covariates on the family's first shape, on the log scale if that is positive. For a spline,
+        covariates whose hazard ratios change in time.
     frailty : str, optional
         The column of groups. Each gets a Normal(0, ``frailty_sd``) effect on :math:`\eta`.
     cure : str or True, optional
@@ -112,4 +127,4 @@ def load(path: str | os.PathLike[str], **functions: Any) -> Fit:
     from .format1 import upgrade
     from .workflow.results import loading
 
-    return loading.load(path, [SurvivalRecipe], upgrade, **functions)
+    return loading.load(path, [SurvivalRecipe, MultistateRecipe], upgrade, **functions)

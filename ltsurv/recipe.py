@@ -1,75 +1,161 @@
 """The survival regression's checked data, its PyMC model, and its parameters for new rows."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pymc as pm
 import pytensor.tensor as pt
 
-from . import families, review
-from .censoring import check_background, read_times
-from .distributions import dist_of
+from . import families, histories, review
+from .censoring import check_background, read_times, read_weights
 from .events import refuse_unread
 from .families.spline import place_knots, spline
 from .families.transforms import log_transform, with_cure
-from .hazards import Constant, Hazard, OfFamily, log_likelihood
+from .grouping import Grouping
+from .histories import Pieces, changes, read_rows
 from .parameters import declare_lifetime
-from .workflow import limits
+from .predictors import Predictors
+from .terms import declare_terms
 from .workflow.errors import DataError
 from .workflow.evaluation import Draws, at_draws
-from .workflow.inputs import Design, Table, defaults
-from .workflow.modelling import Effect, ModelBuilder, Pooled, Recipe, Term, group_effects, log_of
+from .workflow.inputs import Design, Table
+from .workflow.modelling import ModelBuilder, Recipe, Subjects
 
 _STILL_AT_RISK = 0.05
-_WHOLE_WEIGHTS = (
-    "A weight is the number of observations that a row stands for. Sampling or propensity weights "
-    "are not counts, and a posterior that took them so would have the wrong width: put what they "
-    "adjust for in the formula, and use standardize= in a prediction."
-)
+_FORMULAS = {"shape_x": "shape_formula", "cure_x": "cure"}
 
 
 class SurvivalRecipe(Recipe):
-    """See `regression`."""
+    """See `regression`.
+
+    Attributes
+    ----------
+    rows : Pieces
+        The table's rows.
+    pieces : Pieces
+        The same, merged wherever no covariate changes, so that splitting a row changes nothing.
+        ``times``, ``background`` and the designs have one row for each.
+    """
 
     factory = "regression"
     rough_start = True
 
     def __init__(self, data: Any, options: Mapping[str, Any]) -> None:
-        super().__init__(data, options)
+        super().__init__(data, options, options.get("id"))
         table, get = self.table, self.options.get
-        self.times = read_times(table, self.options)
-        if get("weights") is not None:
-            self.weights = table.counts(get("weights"), _WHOLE_WEIGHTS)
-            total = self.weights.sum(dtype=float)
-            limits.OBSERVATIONS.check(total, "The weights add up to", "Are they frequencies?")
-            self.times = self.times._replace(weights=1.0 * self.weights)
-        if not self.weights[self.times.typical > 0].any():
+        weights = read_weights(table, get("weights"))
+        self.weights = self.subjects.shared(get("weights"), weights)
+        self.rows = self.pieces = self.read(table, self.subjects, weights)[1]
+        if not self.rows.times.weights[self.rows.times.typical > 0].any():
             raise DataError("Every row has a time or a weight of 0, so there is nothing to fit.")
         column = get("background_hazard")
-        self.background = None if column is None else table.non_negative(column)
-        if get("frailty") is not None:
-            self.add_factor(get("frailty"))
-        self.strata = self.times.failed
+        background = None if column is None else table.non_negative(column)
+        self.grouping = Grouping(self, self.options["formula"], weights)
 
-        self.design = Design(self.options["formula"], table, self.weights, get("scores"))
-        self.designs: dict[str, Design] = {"x": self.design}
-        for name, option in (("shape_x", "shape_formula"), ("cure_x", "cure")):
-            if (formula := get(option)) is not None:
-                self.designs[name] = Design(formula, table, self.weights, get("scores"))
-                self.designs[name].require_intercept()
-        self.covariates = list({c: 0 for design in self.designs.values() for c in design.columns})
+        self.designs: dict[str, Design] = self._designs(table, weights)
+        columns = [design.columns for design in self.designs.values()]
+        columns.append(self.grouping.terms.covariates)
+        self.covariates = list({name: 0 for names in columns for name in names})
         if unused := [name for name in get("scores") or () if name not in self.covariates]:
             raise ValueError(f"scores= names {unused}, which no formula uses.")
+        if get("id") is not None:
+            self.pieces = self.rows.merged([table.used()[name] for name in self.covariates])
+            if not np.array_equal(rows := self.pieces.rows, np.arange(len(table))):
+                merged = Table(table.frame[self.covariates].iloc[rows])
+                self.designs = self._designs(merged, weights[rows])
+        self.design, self.times = self.designs["x"], self.pieces.times
+        self.background = None if background is None else background[self.pieces.last_rows]
+        self.strata = np.bincount(self.pieces.person, self.times.failed) > 0
         self.uncured = self._baseline()
         self.family = with_cure(self.uncured) if "cure_x" in self.designs else self.uncured
+        self.predictors = Predictors(self.uncured, self.designs, self.is_spline)
         # Either can explain away the early deaths or the late ones.
         self.multimodal = self.background is not None or "cure_x" in self.designs
-        if "shape_x" in self.designs and (self.is_spline or not self.uncured.shapes):
+        self._refuse_undefined()
+
+    def read(
+        self, table: Table, subjects: Subjects | None = None, weights: np.ndarray | None = None
+    ) -> tuple[Subjects, Pieces]:
+        """The people and the outcomes in the fitted table, or in one like it."""
+        return read_rows(table, self.options, read_times(table, self.options), subjects, weights)
+
+    def _designs(self, table: Table, weights: np.ndarray) -> dict[str, Design]:
+        get = self.options.get
+        designs = {"x": Design(self.grouping.terms.fixed, table, weights, get("scores"))}
+        for name, option in _FORMULAS.items():
+            if get(option) is not None:
+                designs[name] = Design(get(option), table, weights, get("scores"))  # type: ignore[arg-type]
+                designs[name].require_intercept()
+        return designs
+
+    @property
+    def parts(self) -> dict[str, "SurvivalRecipe"]:
+        """As in a multi-state model, the regressions by the prefix of their parameters' names."""
+        return {"": self}
+
+    @property
+    def groupings(self) -> dict[str, Grouping]:
+        """The groups of each of the `parts`."""
+        return {"": self.grouping}
+
+    @cached_property
+    def whole(self) -> Pieces:
+        """Each unbroken stretch of time at risk, whatever its covariates."""
+        return self.pieces.merged()
+
+    def _refuse_undefined(self) -> None:
+        """Refuse options that make no model together."""
+        if "shape_x" in self.designs and not self.uncured.shapes:
             raise ValueError(
                 f'The "{self.family.name}" family has no shape parameter for shape_formula=. '
                 "Choose a family that has one, such as weibull."
             )
+        if "cure_x" in self.designs and self.recurs:
+            raise ValueError("One who has had an event is not cured. Drop cure=, or later rows.")
+        for name in (*_FORMULAS, "groups") if self.remembers else ():
+            which = f"{_FORMULAS[name]}=" if name in _FORMULAS else "a group term"
+            self.subjects.refuse(
+                self.pieces.person[self._changes(name)],
+                f"the covariates of {which} change in time",
+                "Keep those fixed, and put the ones that change in the main formula.",
+            )
+
+    def _changes(self, name: str) -> np.ndarray:
+        """Whether a design's row differs from that of the piece before, on the same clock."""
+        if self.subjects.column is None:
+            return np.zeros(len(self.pieces), bool)
+        spell, columns = self.pieces.spell, []
+        if name in self.designs:
+            columns = list(self.designs[name].matrix.T)
+        elif name == "groups":
+            columns = [z[self.pieces.rows] for z in self.grouping.terms.inputs(self.table).values()]
+        return changes(spell, *columns) & ~changes(spell)
+
+    @cached_property
+    def changing(self) -> bool:
+        """Whether anyone's covariates change in time."""
+        return any(self._changes(name).any() for name in (*self.designs, "groups"))
+
+    @property
+    def remembers(self) -> bool:
+        """Whether someone's hazard depends on their earlier covariates, and not just on these."""
+        return (self.family.accumulates or self.family is not self.uncured) and self.changing
+
+    @cached_property
+    def recurs(self) -> bool:
+        """Whether people stay at risk after an event."""
+        return bool(self.options.get("recurrent") or self.pieces.earlier_events.any())
+
+    @property
+    def resets(self) -> bool:
+        """Whether each event puts the clock back to zero."""
+        return self.options.get("clock") == "reset" or (self.recurs and not self.options["entry"])
+
+    def until_first_event(self, rows: np.ndarray | None = None) -> Pieces:
+        """The time at risk of a first event, in all the table's rows or in some."""
+        pieces = self.rows.take(self.rows.earlier_events == 0) if self.recurs else self.rows
+        return (pieces if rows is None else pieces.of_rows(rows)).merged()
 
     @property
     def outcome_columns(self) -> list[Any]:
@@ -78,10 +164,21 @@ class SurvivalRecipe(Recipe):
 
     def vet(self) -> None:
         super().vet()
-        if self.options["event"] is None and not isinstance(self.options["time"], tuple | list):
+        get = self.options.get
+        self.grouping.terms.vet(*self.outcome_columns)
+        if get("event") is None and not isinstance(get("time"), tuple | list):
             refuse_unread(self.table)
         if self.background is not None:
-            check_background(self.options["background_hazard"], self.background, self.times)
+            check_background(get("background_hazard"), self.background, self.times)
+        if get("id") is None:
+            if get("clock") is not None or get("recurrent"):
+                raise ValueError("clock= and recurrent= need id=, the column of people.")
+            histories.refuse_chained(self.table, self.times, get("entry"))
+            return
+        if get("entry") is None and get("clock") is None:
+            histories.refuse_stop_times(self.subjects, self.rows, get("time"))
+        recurrent = get("recurrent") if get("clock") != "reset" else get("recurrent") is not False
+        histories.refuse_rows_after_events(self.subjects, self.rows, recurrent)
 
     def settled(self) -> dict[str, Any]:
         return self.options | ({"knots": self.family.knots} if self.is_spline else {})
@@ -96,99 +193,44 @@ class SurvivalRecipe(Recipe):
             if self.options.get("knots") is not None:
                 raise ValueError('knots= applies only to family="spline".')
             return families.lookup(self.options["family"])
-        present = (self.weights > 0) & (self.times.typical > 0)
+        present = (self.times.weights > 0) & (self.times.typical > 0)
         events = present & self.times.failed if (present & self.times.failed).any() else present
         wanted = self.options.get("knots")
-        knots = place_knots(self.times.typical[events], self.weights[events], wanted)
+        knots = place_knots(self.times.typical[events], self.times.weights[events], wanted)
         return spline(knots) if self.options["family"] == "spline" else log_transform(spline(knots))
 
-    def _inputs(self, table: Table | None = None) -> dict[str, np.ndarray]:
-        """The design matrices of the fitted table, or of new rows."""
-        inputs = {}
-        for name, design in self.designs.items():
-            matrix = design.matrix if table is None else design.encode(table)
-            if design.intercept and name != "shape_x":
-                matrix = np.column_stack([np.ones(len(matrix)), matrix])
-            inputs[name] = matrix
-        return inputs
-
-    def _predictors(self, p: Mapping[str, Any], rows: Mapping[str, Any]) -> list[Any]:
-        """The family's parameters for one draw: the linear predictor, and then the shapes."""
-        eta = rows["x"] @ p["beta"]
-        if "group" in rows:
-            eta = eta + p["frailty"][rows["group"]]
-        if self.is_spline:
-            # The log weights are a random walk, centred so that the intercept sets their level.
-            count = len(self.uncured.shapes)
-            walk = np.tri(count, count - 1, -1)
-            weights = pt.exp((walk - walk.mean(axis=0)) @ p["spline_steps"])
-            shapes = [weights[j] for j in range(count)]
-        else:
-            shapes = [p[shape.name] for shape in self.uncured.shapes]
-        if "shape_beta" in p:
-            first, change = self.uncured.shapes[0], rows["shape_x"] @ p["shape_beta"]
-            positive = first.support == "positive"
-            shapes[0] = pt.exp(log_of(p, first.name) + change) if positive else shapes[0] + change
-        return [eta, *shapes, *([rows["cure_x"] @ p["cure_beta"]] if "cure_x" in rows else [])]
-
-    def parameters(self, draws: Draws, table: Table | None = None) -> list[np.ndarray]:
-        """The family's parameters without frailty, each as (draws, rows) or (draws, 1)."""
-        return at_draws(self._predictors, draws, self._inputs(table))
+    def declare_parameters(self, builder: ModelBuilder, part: str = "") -> None:
+        """Declare all but the groups' effects."""
+        model, groups = (self.uncured, self.times, self.designs), sum(map(len, self.factors))
+        declare_lifetime(builder, *model, groups=groups, spline=self.is_spline, part=part)
 
     def declare(self, builder: ModelBuilder) -> None:
-        groups = sum(map(len, self.factors))
-        model = (self.uncured, self.times, self.designs)
-        declare_lifetime(builder, *model, groups=groups, spline=self.is_spline)
-        p, arrays = builder.model.named_vars, self._inputs()
-        for factor in self.factors:
-            with_events = np.count_nonzero(factor.totals(self.weights * self.times.failed))
-            sd = builder.parameter(
-                "frailty_sd", defaults.spread(1, with_events), 1, support="positive"
-            )
-            group_effects(builder, factor, [Effect("frailty", Pooled(0.0, sd))])
-            arrays[factor.dim] = factor.codes
-        arrays |= {name: getattr(self.times, name) for name in ("lower", "upper", "entry")}
-        if self.background is not None:
-            arrays["background"] = self.background
-        # The events go in a Potential too. As an observed variable they would be all that
-        # pm.compute_log_likelihood saw, and az.loo would score them alone without a word.
-        for kind, covered in self.times.kinds().items():
-            if (rows := np.flatnonzero(covered & (builder.weights > 0))).size:
-                inputs = builder.rows(
-                    f"{kind}_row", rows, arrays | {"weight": 1.0 * builder.weights}
-                )
-                weight = inputs.pop("weight")
-                eta, *shapes = self._predictors(p, inputs)
-                hazards: list[Hazard] = [OfFamily(dist_of(self.family)(pt.exp(eta), *shapes))]
-                hazards += [Constant(inputs["background"])] if "background" in inputs else []
-                pointwise = log_likelihood(kind, hazards, inputs)
-                potential = pm.Potential(kind, weight * pointwise, dims=f"{kind}_row")
-                builder.terms.append(Term(pointwise, tuple(inputs.values()), rows, (potential,)))
+        self.declare_parameters(builder)
+        self.grouping.declare(builder, self.weights * self.strata)  # type: ignore[operator]
+        declare_terms(builder, self, self.grouping, self.pieces.rows, self.pieces.person)
 
     def outcome(self) -> dict[str, np.ndarray]:
-        observed = {"lower": self.times.lower, "upper": self.times.upper}
-        if self.times.entry.any():
-            observed["entry"] = self.times.entry
+        observed = self.pieces.outcome()
         if self.background is not None:
-            observed["background_hazard"] = self.background
+            last = np.r_[changes(self.pieces.person)[1:], True]
+            observed["background_hazard"] = self.background[last]
         return observed
 
     def describe(self) -> dict[str, str]:
-        kinds = self.times.kinds() | {"right_censored": ~self.times.failed}
+        whole = self.whole.times
+        kinds = whole.kinds() | {"right_censored": ~whole.failed}
+        kinds["delayed_entry"] &= changes(self.whole.person)
         counts = [
-            f"{self.weights @ rows:,} {kind.replace('_c', '-c').replace('_', ' ')}"
+            f"{whole.weights @ rows:,.0f} {kind.replace('_c', '-c').replace('_', ' ')}"
             for kind, rows in kinds.items()
             if rows.any() or kind in ("events", "right_censored")
         ]
-        size = f"{len(self.table):,} rows"
-        if self.options.get("weights") is not None:
-            size += f" for {self.weights.sum():,} observations"
         facts = {
-            "Model": f"{self.family.name} regression on {self.design.formula}",
-            "Data": f"{size}: {', '.join(counts)}",
+            "Model": f"{self.family.name} regression on {self.options['formula']}",
+            "Data": f"{size_of(self)}: {', '.join(counts)}",
         }
         if any(self.options.get(name) is not None for name in ("event_value", "censored")):
-            column = self.table.used()[self.options["event"]]
+            column = self.table.used()[self.options["event"]].iloc[self.pieces.last_rows]
             event, others = (
                 ", ".join(f"{v:g}" if isinstance(v, float) else str(v) for v in values[:8])
                 for values in (
@@ -196,12 +238,18 @@ class SurvivalRecipe(Recipe):
                 )
             )
             facts["Coding"] = f"event {event or 'none'}; censored {others or 'none'}"
+        if self.recurs:
+            clock = "the time since the last event" if self.resets else "calendar time"
+            facts["Events"] = f"recur, on {clock}"
+        if self.changing:
+            effect = "the pace of ageing" if self.family.accumulates else "the hazard of the moment"
+            facts["Covariates"] = f"change in time, and set {effect}"
         for option in ("shape_formula", "cure", "frailty", "background_hazard"):
             if self.options.get(option) is not None:
                 facts[option.replace("_", " ").capitalize()] = str(self.options[option])
         if self.family.knots.size:
             facts["Knots"] = ", ".join(f"{knot:.4g}" for knot in self.family.knots)
-        return facts
+        return facts | self.grouping.terms.describe()
 
     def reading(self) -> str:
         among = ", among the uncured" if "cure_x" in self.designs else ""
@@ -212,17 +260,19 @@ class SurvivalRecipe(Recipe):
             f". beta[Intercept] is the log of the {scale}, with covariates at zero and factors at "
             "their first level"
         )
-        ratio = f"exp(beta) is a {self.family.ratio}{among}{within}{excess}"
+        over_time = self.is_spline and "shape_x" in self.designs
+        average = ", averaged over time for shape_formula's terms" if over_time else ""
+        ratio = f"exp(beta) is a {self.family.ratio}{among}{within}{excess}{average}"
         return ratio + level * self.design.intercept
 
     def review(self, draws: Draws) -> list[str]:
-        events = self.weights * self.times.failed
+        events = self.times.weights * self.times.failed
         if not events.any():
             return [
                 "There are no events. The data give only a lower bound on survival, and every "
                 f"estimate ({', '.join(draws)}) rests on the prior."
             ]
-        notes = review.one_sided(self.times, self.designs) + review.few_groups(self.factors)
+        notes = review.one_sided(self.times, self.designs) + self.grouping.review()
         if not self.is_spline:
             notes += review.shapeless(self.times, self.designs, self.uncured)
         if "cure_x" in self.designs and (left := self._uncured_at_end(draws)) > _STILL_AT_RISK:
@@ -234,14 +284,24 @@ class SurvivalRecipe(Recipe):
 
     def _uncured_at_end(self, draws: Draws) -> float:
         """The posterior mean survival of the uncured at the end of follow-up."""
-        end = self.times.typical[self.weights > 0].max()
-        some = np.flatnonzero(self.weights)
+        some = np.flatnonzero(self.times.weights)
+        end = self.times.typical[some].max()
         some = some[:: 1 + len(some) // 200]
-        rows = {name: matrix[some] for name, matrix in self._inputs().items()}
+        rows = {name: matrix[some] for name, matrix in self.predictors.inputs().items()}
 
         def survival(p: Mapping[str, Any], rows: Mapping[str, Any]) -> list[Any]:
-            return [pt.exp(self.uncured.log_sf(pt.constant(end), *self._predictors(p, rows)[:-1]))]
+            return [pt.exp(self.uncured.log_sf(pt.constant(end), *self.predictors(p, rows)[:-1]))]
 
         few = {name: values[:: 1 + len(values) // 400] for name, values in draws.items()}
         values = at_draws(survival, few, rows)[0].mean(axis=0)
-        return float(np.average(values, weights=self.weights[some]))
+        return float(np.average(values, weights=self.times.weights[some]))
+
+
+def size_of(recipe: Recipe) -> str:
+    """How many rows and people a fit has."""
+    size = f"{len(recipe.table):,} rows"
+    if recipe.subjects.column is not None:
+        size += f" of {len(recipe.subjects):,} people"
+    if recipe.options.get("weights") is not None:
+        size += f" for {recipe.weights.sum():,} observations"
+    return size

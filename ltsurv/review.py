@@ -1,6 +1,6 @@
 """Say which estimates of a survival regression the data cannot fix."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -8,7 +8,6 @@ from .censoring import Lifetimes
 from .families import Family
 from .parameters import spare_times
 from .workflow.inputs import Design, regress
-from .workflow.modelling import Factor
 
 _ONE_SIDED = (
     "The data bound the coefficients of those rows on one side only, and the other side rests on "
@@ -48,9 +47,3 @@ def shapeless(times: Lifetimes, designs: Mapping[str, Design], family: Family) -
         f"So {' and '.join(shapes)} rests on the prior. If the times were rounded, give their "
         'intervals with time=("lower", "upper").'
     ]
-
-
-def few_groups(factors: Sequence[Factor]) -> list[str]:
-    """A frailty whose SD has next to nothing to go on."""
-    few = any(len(factor) < 3 for factor in factors)
-    return ["With so few groups, frailty_sd rests on the prior."] * few

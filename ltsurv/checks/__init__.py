@@ -1,5 +1,7 @@
-"""Checks of a survival regression against the data, whatever their censoring."""
+"""Checks of a survival or multi-state model against the data, whatever their censoring."""
 
+from .counting import aalen_johansen, nelson_aalen
 from .estimators import kaplan_meier
 from .predictive import predictive_check, residuals
+from .proportional import proportional_hazards
 from .scores import brier_score, calibration, concordance

@@ -122,7 +122,8 @@ def kaplan_meier(fit: Fit, by: str | None = None) -> pd.DataFrame:
 
     It is :math:`\hat S(t) = \prod_{t_j \le t} (1 - d_j / n_j)`, with weights and delayed entry.
     With left- or interval-censored rows it is Turnbull's estimate: :math:`d_j` and :math:`n_j`
-    are expected numbers, and each drop is placed at the right end of its interval.
+    are expected numbers, and each drop is placed at the right end of its interval. Where events
+    recur it is for the first. If ``by`` changes in time, people count where they are at each time.
 
     Parameters
     ----------
@@ -144,9 +145,8 @@ def kaplan_meier(fit: Fit, by: str | None = None) -> pd.DataFrame:
     1   2.0    135.0     1.0     0.978
     """
     recipe, parts = survival_recipe(fit), []
-    sample = recipe.times
     for label, rows in groups_of(recipe.table, by).items():
-        columns = estimate(sample.take(rows))._asdict()
+        columns = estimate(recipe.until_first_event(rows).times)._asdict()
         if not columns.pop("settled"):
             warn(
                 "Turnbull's estimate is still moving. Round the bounds to fewer values.",

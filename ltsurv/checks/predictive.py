@@ -8,41 +8,31 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from ..censoring import Lifetimes
-from ..predictions import simulate
-from ..predictions.cohort import Cohort, numbers, survival_recipe
+from ..histories import Pieces
+from ..predictions.cohort import numbers, survival_recipe
 from ..predictions.frailties import Frailty
+from ..predictions.lifetimes import drawn_lifetimes
 from ..predictions.tiles import Quantity, posterior_mean
 from ..recipe import SurvivalRecipe
+from ..states import MultistateRecipe, part_of
 from ..workflow import Fit
+from ..workflow.errors import DataWarning, warn
 from ..workflow.parallel import in_threads, slices
 from ..workflow.results import replicate
 from ..workflow.seeds import Seed
 from .estimators import censoring, estimate
+from .samples import all_cause_recipe, along, unfitted
 
 _MOST_REPLICATED = 10_000
-
-
-def all_cause_recipe(fit: Fit, life_table: Any) -> Any:
-    """The recipe, unless net survival is about to be compared with deaths from every cause."""
-    recipe = survival_recipe(fit)
-    if recipe.background is not None and life_table is None:
-        raise ValueError(
-            "This model gives net survival, and the data hold deaths from every cause. "
-            "Pass life_table= to compare them."
-        )
-    return recipe
-
-
-def unfitted(fit: Fit, choice: Frailty = None, default: Frailty = "average") -> Frailty:
-    """The ``frailty=`` of a check. A group's own effect was fitted to the outcomes being judged."""
-    return choice or (default if fit.recipe.factors else None)
+_TOGETHER = 500_000  # lifetimes
 
 
 def residuals(fit: Fit, *, life_table: Any = None, draws: int | None = None) -> pd.DataFrame:
     r"""Cox-Snell residuals, :math:`H(t) - H(\text{entry})`, averaged over the posterior.
 
     If the model is right, they are a censored sample from the exponential with mean 1. A frailty
-    is averaged out.
+    is averaged out unless events recur, when the frail have more of them. With ``id=``, a person
+    has one residual for each unbroken stretch of time at risk.
 
     Parameters
     ----------
@@ -64,15 +54,16 @@ def residuals(fit: Fit, *, life_table: Any = None, draws: int | None = None) -> 
     128
     """
     recipe = all_cause_recipe(fit, life_table)
-    sample = recipe.times
+    whole = recipe.whole
+    sample = whole.times
     bounds = [sample.lower, sample.last_seen] if sample.bracketed.any() else [sample.lower]
     times = np.stack(bounds, axis=1)[:, :, None]
-    options = {"frailty": unfitted(fit), "life_table": life_table, "draws": draws}
-    people = Cohort(fit, None, sample.entry, merge=False, **options)
+    frailty = unfitted(fit, default="known" if recipe.recurs else "average")
+    people = along(fit, whole, frailty=frailty, life_table=life_table, draws=draws)
     spent = posterior_mean(people, Quantity(lambda m, rows: 0 - m.log_sf(times[rows]), len(bounds)))
     upper = np.where(sample.failed, spent[:, -1], np.inf)
-    columns = {"lower": spent[:, 0], "upper": upper, "weight": recipe.weights}
-    return pd.DataFrame(columns, recipe.table.index)
+    columns = {"lower": spent[:, 0], "upper": upper, "weight": recipe.weights[whole.person]}
+    return pd.DataFrame(columns, recipe.subjects.index[whole.person])
 
 
 class _Observation:
@@ -113,36 +104,67 @@ class _Observation:
         return np.where(censored, limit, lower), np.where(censored, np.inf, upper)
 
 
-def _replicated(
-    fit: Fit, rows: np.ndarray, life_table: Any, rng: np.random.Generator, frailty: Frailty = None
-) -> tuple[np.ndarray, np.ndarray]:
+def _lifetimes(
+    fit: Fit, pieces: Pieces, life_table: Any, rng: np.random.Generator, frailty: Frailty = None
+) -> np.ndarray:
+    """New times (draw, piece) to the event, from the entry of some fitted pieces."""
     recipe = survival_recipe(fit)
-    whole = recipe.times
-    sample, observation = whole.take(rows), _Observation(whole.take(whole.weights > 0))
-    new = recipe.table.frame.iloc[rows]
-    times = simulate(
-        fit, new, given=sample.entry, frailty=frailty, life_table=life_table, random_seed=rng
-    )
-    lower = np.ascontiguousarray(times.values.reshape(fit.size, len(rows)))
-    upper = np.empty_like(lower)
-    for part in slices(fit.size, 500_000 // len(rows)):
-        if recipe.background is not None and life_table is None:
+    people = along(fit, pieces, frailty=frailty, life_table=life_table, random_seed=rng)
+    if people.depth > 1:
+        warn(
+            "These covariates change in time, and replicates hold each person's last values after "
+            "their follow-up ends. If they would have gone on changing, check residuals instead.",
+            DataWarning,
+        )
+    times = np.ascontiguousarray(drawn_lifetimes(people, True, life_table is not None)[:, :, 0])
+    if recipe.background is not None and life_table is None:
+        rates = recipe.table.non_negative(recipe.options["background_hazard"])[pieces.last_rows]
+        for part in slices(fit.size, _TOGETHER // len(pieces)):
             with np.errstate(divide="ignore"):
-                other = rng.standard_exponential(lower[part].shape) / recipe.background[rows]
-            lower[part] = np.minimum(lower[part], sample.entry + other)
-        lower[part], upper[part] = observation.record(sample, lower[part], rng)
-    return lower, upper
+                other = rng.standard_exponential(times[part].shape) / rates
+            times[part] = np.minimum(times[part], pieces.times.entry + other)
+    return times
+
+
+def _recorded(
+    whole: Lifetimes, rows: Any, times: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Bounds on new lifetimes (draw, row) of some people. The lower take the lifetimes' place."""
+    sample, observation = whole.take(rows), _Observation(whole.take(whole.weights > 0))
+    upper = np.empty_like(times)
+    for part in slices(len(times), _TOGETHER // times.shape[1]):
+        times[part], upper[part] = observation.record(sample, times[part], rng)
+    return times, upper
 
 
 @replicate.register
 def _(recipe: SurvivalRecipe, fit: Fit, rng: np.random.Generator) -> xr.Dataset:
-    """New ``lower`` and ``upper`` bounds for each draw and row, censored as the data were.
+    """New ``lower`` and ``upper`` bounds for each draw and person, censored as the data were.
 
     A relative-survival fit knows each row's background hazard at one time only, and holds it there.
     """
-    index = recipe.table.index
-    lower, upper = _replicated(fit, np.arange(len(index)), None, rng)
+    first, index = recipe.whole.first(), recipe.subjects.index
+    lower, upper = _recorded(first.times, slice(None), _lifetimes(fit, first, None, rng), rng)
     return xr.Dataset({"lower": fit.label(lower, index), "upper": fit.label(upper, index)})
+
+
+@replicate.register
+def _(recipe: MultistateRecipe, fit: Fit, rng: np.random.Generator) -> xr.Dataset:
+    """The same for each person's first move, with the ``state`` entered, coded as in the data."""
+    first, index = recipe.whole.first(), recipe.subjects.index
+    times, entered = np.full((fit.size, len(first)), np.inf), np.full((fit.size, len(first)), -1)
+    for position, (source, target) in enumerate(recipe.states.moves):
+        part, rows = part_of(fit, position), np.flatnonzero(recipe.states.current == source)
+        people = np.flatnonzero(recipe.states.current[first.rows] == source)
+        if people.size:
+            own = survival_recipe(part).whole.of_rows(np.searchsorted(rows, first.rows[people]))
+            drawn = _lifetimes(part, own, None, rng)
+            entered[:, people] = np.where(drawn < times[:, people], target, entered[:, people])
+            times[:, people] = np.minimum(drawn, times[:, people])
+    lower, upper = _recorded(first.times, slice(None), times, rng)
+    state = recipe.state_codes[np.where(np.isinf(upper), -1, entered)]
+    found = {"lower": lower, "upper": upper, "state": state}
+    return xr.Dataset({name: fit.label(values, index) for name, values in found.items()})
 
 
 def predictive_check(
@@ -159,7 +181,7 @@ def predictive_check(
     was seen, a later censoring time is drawn from the estimated distribution of those times.
     Inspected rows are replicated as intervals. A row of weight 73 is 73 lifetimes. Above 10,000
     lifetimes, both sides use the same random sample of that size. Each replicate draws its groups'
-    frailties afresh.
+    frailties afresh. With ``id=``, it is of each person's time to a first event.
 
     Parameters
     ----------
@@ -185,15 +207,17 @@ def predictive_check(
     """
     recipe, rng = all_cause_recipe(fit, life_table), fit.generator(random_seed)
     fit, total = fit.thinned(draws), int(recipe.weights.sum())
+    first = recipe.whole.first()
     chosen = np.sort(rng.choice(total, min(total, _MOST_REPLICATED), replace=False))
     rows = np.searchsorted(np.cumsum(recipe.weights), chosen, "right")
-    sample = recipe.times.take(rows)._replace(weights=np.ones(len(rows)))
+    sample = first.times.take(rows)._replace(weights=np.ones(len(rows)))
     if times is None:
         seen = np.union1d(0, sample.last_seen)
         by_inspection = sample.bracketed.any() and len(seen) <= 100
         times = seen if by_inspection else np.linspace(0, seen[-1], 100)
     at = np.atleast_1d(numbers("times", times))
-    lower, upper = _replicated(fit, rows, life_table, rng, unfitted(fit, default="new"))
+    lifetimes = _lifetimes(fit, first.take(rows), life_table, rng, unfitted(fit, default="new"))
+    lower, upper = _recorded(first.times, rows, lifetimes, rng)
 
     def curve(draw: int) -> np.ndarray:
         return estimate(sample._replace(lower=lower[draw], upper=upper[draw]), rough=True).at(at)

@@ -6,15 +6,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from ..censoring import Lifetimes, read_times
+from ..censoring import Lifetimes
 from ..predictions.cohort import Cohort, number, numbers
 from ..predictions.frailties import Frailty
-from ..predictions.tiles import Quantity, posterior_mean
+from ..predictions.paths import Paths
 from ..workflow import Fit
 from ..workflow.errors import DataError, listing
-from ..workflow.inputs import Table
 from .estimators import censoring
-from .predictive import all_cause_recipe, unfitted
+from .samples import all_cause_recipe, forecasts, log_risk, scored_rows, unfitted
 
 
 def _below_and_equal(
@@ -54,16 +53,6 @@ def harrell(sample: Lifetimes, risk: np.ndarray) -> float:
     return float((counts[0] + counts[1] / 2) / counts[2])
 
 
-def _scored_rows(fit: Fit, new: Any, life_table: Any) -> tuple[Any, Lifetimes]:
-    recipe = all_cause_recipe(fit, life_table)
-    if new is None:
-        return recipe.table.frame, recipe.times
-    table, get = Table(new), recipe.options.get
-    times = read_times(table, recipe.options)
-    weights = table.non_negative(get("weights")) if get("weights") in table else np.ones(len(table))
-    return table.frame, times._replace(weights=weights)
-
-
 def concordance(
     fit: Fit,
     new: Any = None,
@@ -76,7 +65,8 @@ def concordance(
     """Harrell's C: how often, of two at risk together, the one who failed was ranked riskier.
 
     Risk is the posterior mean log cumulative hazard at the horizon. Tied risks count a half, so 0.5
-    is no better than chance. Intervals are compared where they do not overlap.
+    is no better than chance. Intervals are compared where they do not overlap. Covariates that
+    change count at their values when the event happened.
 
     Parameters
     ----------
@@ -98,22 +88,13 @@ def concordance(
     >>> round(lt.concordance(lt.fit(lt.paper.model("ltw"), random_seed=1)), 1)
     0.7
     """
-    frame, sample = _scored_rows(fit, new, life_table)
-    frailty = unfitted(fit, frailty)
-    people = Cohort(fit, frame, frailty=frailty, life_table=life_table, draws=draws, random_seed=0)
-    at = np.full((1, 1, 1), people.typical_time if horizon is None else number("horizon", horizon))
-    risk = Quantity(lambda m, *_: np.log(np.clip(-m.log_sf(at), 1e-300, 1e300)), smooth="itself")
-    return harrell(sample, posterior_mean(people, risk)[people.kind, 0])
-
-
-def _risks(
-    fit: Fit, frame: Any, sample: Lifetimes, at: np.ndarray, frailty: Frailty, **options: Any
-) -> np.ndarray:
-    """Each row's chance of failing by each horizon, given its entry."""
-    chosen = unfitted(fit, frailty)
-    people = Cohort(fit, frame, sample.entry, frailty=chosen, random_seed=0, **options)
-    risk = Quantity(lambda m, *_: -np.expm1(m.log_sf(at[None, :, None])), at.size, smooth="itself")
-    return posterior_mean(people, risk)[people.kind]
+    all_cause_recipe(fit, life_table)
+    table, pieces = scored_rows(fit, new)
+    options = {"frailty": unfitted(fit, frailty), "life_table": life_table, "draws": draws}
+    paths = Paths.single(table, pieces.rows)
+    people = Cohort(fit, table.frame, random_seed=0, paths=paths, **options)
+    time = people.typical_time if horizon is None else number("horizon", horizon)
+    return harrell(pieces.times, log_risk(people, time))
 
 
 def _followed(sample: Lifetimes, horizon: float) -> np.ndarray:
@@ -134,7 +115,7 @@ def _followed(sample: Lifetimes, horizon: float) -> np.ndarray:
 
 
 def _outcomes(sample: Lifetimes, horizon: float) -> tuple[np.ndarray, np.ndarray]:
-    """Who had failed by the horizon, and the inverse of each one's chance of that being seen."""
+    """Whose outcome came by the horizon, and the inverse of each one's chance of being seen."""
     failed, lost = sample.upper <= horizon, censoring(sample)
     seen = lost.at(np.minimum(sample.upper, horizon), "left")
     known = (failed | (sample.lower >= horizon)) & (seen > 0)
@@ -146,6 +127,7 @@ def brier_score(
     horizon: ArrayLike,
     new: Any = None,
     *,
+    state: Any = None,
     frailty: Frailty = None,
     life_table: Any = None,
     draws: int | None = None,
@@ -154,7 +136,9 @@ def brier_score(
 
     It is the mean of :math:`(1[T_i \le \tau] - \hat F_i(\tau))^2`, with each row weighted by the
     inverse of its Kaplan-Meier chance of not being censored first. That takes censoring to be
-    independent of the covariates. A late entrant's risk is conditional on entry. The other
+    independent of the covariates. Each person's risk is conditional on entry, with the
+    covariates that they had then, and is that of a first event. For a fit of `multistate` it is
+    the `cumulative_incidence` of ``state``, so a competing event counts as none. The other
     arguments are those of `concordance`.
 
     Returns
@@ -169,12 +153,13 @@ def brier_score(
     >>> bool(lt.brier_score(fit, 90).loc[90, "skill"] > 0.2)
     True
     """
-    frame, sample = _scored_rows(fit, new, life_table)
-    at = np.atleast_1d(numbers("horizon", horizon))
-    risks, scores = _risks(fit, frame, sample, at, frailty, life_table=life_table, draws=draws), []
+    at, scores = np.atleast_1d(numbers("horizon", horizon)), []
+    options = {"frailty": frailty, "life_table": life_table, "draws": draws}
+    sample, wanted, risks = forecasts(fit, new, state, at, **options)
     for time, risk in zip(at, risks.T, strict=True):
         rows = _followed(sample, time)
         failed, inverse = _outcomes(sample.take(rows), time)
+        failed &= wanted[rows]
         weights = inverse * sample.weights[rows]
         observed = np.average(failed, weights=weights)
         brier = np.average((failed - risk[rows]) ** 2, weights=weights)
@@ -188,6 +173,7 @@ def calibration(
     horizon: float,
     new: Any = None,
     *,
+    state: Any = None,
     bins: int = 5,
     prob: float = 0.95,
     frailty: Frailty = None,
@@ -197,9 +183,9 @@ def calibration(
     """The predicted and observed shares that failed by a horizon, in bins of predicted risk.
 
     The observed share allows for censoring within its bin, and without delayed entry is one minus
-    Kaplan-Meier. Its interval is Wilson's, at the effective number of known outcomes. Rows of
-    equal risk share a bin, so there may be fewer than ``bins``. The other arguments are those of
-    `concordance`.
+    Kaplan-Meier, or Aalen-Johansen. Its interval is Wilson's, at the effective number of known
+    outcomes. Rows of equal risk share a bin, so there may be fewer than ``bins``. The other
+    arguments are those of `brier_score`.
 
     Returns
     -------
@@ -217,11 +203,11 @@ def calibration(
         raise ValueError(
             f"bins must be at least 1 and prob between 0 and 1, not {bins} and {prob}."
         )
-    frame, sample = _scored_rows(fit, new, life_table)
     time = number("horizon", horizon)
+    options = {"frailty": frailty, "life_table": life_table, "draws": draws}
+    sample, wanted, risks = forecasts(fit, new, state, np.array([time]), **options)
     rows = _followed(sample, time)
-    options = {"life_table": life_table, "draws": draws}
-    risk = _risks(fit, frame, sample, np.array([time]), frailty, **options)[rows, 0]
+    risk, wanted = risks[rows, 0], wanted[rows]
     sample, rank = sample.take(rows), np.unique(risk, return_inverse=True)[1]
     mass = np.bincount(rank, sample.weights)
     place = ((np.cumsum(mass) - mass / 2) / mass.sum() * bins).astype(int)[rank]
@@ -229,6 +215,7 @@ def calibration(
     for each in np.unique(place):
         part = sample.take(place == each)
         failed, inverse = _outcomes(part, time)
+        failed &= wanted[place == each]
         # A bin whose last member is censored before the horizon has survivors that no row shows.
         total = max(part.weights @ inverse, 0 if part.entry.any() else part.weights.sum())
         with np.errstate(all="ignore"):

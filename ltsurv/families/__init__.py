@@ -3,7 +3,7 @@
 from ..workflow.errors import check_choice
 from .family import Family, Shape
 from .gamma import GAMMA, GENGAMMA
-from .standard import EXPONENTIAL, GOMPERTZ, LOGLOGISTIC, LOGNORMAL, WEIBULL
+from .standard import EXPONENTIAL, GOMPERTZ, LOGLOGISTIC, LOGNORMAL, WEIBULL, WEIBULL_AFT
 from .transforms import log_transform
 
 __all__ = ["FAMILIES", "Family", "Shape", "log_transform", "lookup"]
@@ -13,7 +13,8 @@ _PARAMETRIC = (
     log_transform(WEIBULL, "ltw"),
     *(EXPONENTIAL, WEIBULL, LOGNORMAL, LOGLOGISTIC, GAMMA, GOMPERTZ, GENGAMMA),
 )
-_BY_NAME = {family.name: family for family in (*_PARAMETRIC, *map(log_transform, _PARAMETRIC[2:]))}
+_VARIANTS = (WEIBULL_AFT, *map(log_transform, _PARAMETRIC[2:]))
+_BY_NAME = {family.name: family for family in (*_PARAMETRIC, *_VARIANTS)}
 
 FAMILIES = tuple(family.name for family in _PARAMETRIC)
 """The names of the nine parametric families."""

@@ -48,6 +48,9 @@ class Family:
         ``inverse(log_sf, eta, *shapes)`` is the time at which the log survival takes that value.
     ratio : {"time ratio", "hazard ratio"}
         What ``exp(beta)`` is: ``eta`` is the log of a time scale, or of a factor on the hazard.
+    accumulates : bool, optional
+        Whether covariates that change set the pace at which a person ages. If not, the hazard is
+        that of one who has always had the present ones. The default is True for time ratios.
     knots : array
         Times at which the hazard is not smooth.
 
@@ -71,11 +74,13 @@ class Family:
         log_cdf: Expression | None = None,
         inverse: Expression | None = None,
         ratio: str = "time ratio",
+        accumulates: bool | None = None,
         knots: Any = (),
     ) -> None:
         kinds = ("time ratio", "hazard ratio", "ratio of the baseline's hazards")
         check_choice("ratio", ratio, kinds)
         self.name, self.shapes, self.ratio = name, tuple(shapes), ratio
+        self.accumulates = ratio == "time ratio" if accumulates is None else accumulates
         self.knots = np.asarray(knots, dtype=float)
         self.inverse = inverse
         self.log_sf = log_sf

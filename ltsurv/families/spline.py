@@ -45,7 +45,8 @@ def place_knots(
 def _outnumbers(t: Any, weight: Any) -> bool:
     """Whether every draw of the weights has times of its own, as when a quantile is sought."""
     varying = [axis for axis, fixed in enumerate(weight.broadcastable) if not fixed]
-    return t.ndim == weight.ndim and bool(varying) and not any(t.broadcastable[a] for a in varying)
+    alike = t.ndim == weight.ndim > 1  # In the likelihood, the one axis is the rows.
+    return alike and bool(varying) and not any(t.broadcastable[axis] for axis in varying)
 
 
 def spline(knots: np.ndarray) -> Family:

@@ -14,6 +14,7 @@ EXPONENTIAL = Family(
     log_hazard=lambda t, eta: pt.zeros_like(t) - eta,
     log_pdf=lambda t, eta: -t * pt.exp(-eta) - eta,
     inverse=lambda log_sf, eta: -log_sf * pt.exp(eta),
+    accumulates=False,  # With no memory, ageing makes no difference.
 )
 
 
@@ -27,12 +28,17 @@ def _power_rate(t: Any, eta: Any, k: Any) -> Any:
     return _power(t, eta, k) - pt.log(t) + pt.log(k)
 
 
-WEIBULL = Family(
-    "weibull",
-    shapes=[Shape("k")],
-    log_sf=lambda t, eta, k: -pt.exp(_power(t, eta, k)),
-    log_hazard=_power_rate,
-    inverse=lambda log_sf, eta, k: pt.exp(eta + pt.log(-log_sf) / k),
+# Its hazards are proportional too, and the two readings part only where covariates change.
+WEIBULL, WEIBULL_AFT = (
+    Family(
+        name,
+        shapes=[Shape("k")],
+        log_sf=lambda t, eta, k: -pt.exp(_power(t, eta, k)),
+        log_hazard=_power_rate,
+        inverse=lambda log_sf, eta, k: pt.exp(eta + pt.log(-log_sf) / k),
+        accumulates=accumulates,
+    )
+    for name, accumulates in (("weibull", False), ("weibull_aft", True))
 )
 
 LOGLOGISTIC = Family(

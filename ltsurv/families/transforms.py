@@ -85,5 +85,6 @@ def with_cure(base: Family) -> Family:
         inverse=inverse if base.inverse else None,
         shapes=[*base.shapes, Shape("cure", "real")],
         ratio=base.ratio,
+        accumulates=base.accumulates,
         knots=base.knots,
     )

@@ -1,6 +1,13 @@
 """Plots of survival models. Each takes and returns matplotlib axes."""
 
-from .checks import plot_calibration, plot_predictive, plot_residuals, plot_weibull
+from .checks import (
+    plot_calibration,
+    plot_predictive,
+    plot_proportional_hazards,
+    plot_residuals,
+    plot_weibull,
+)
 from .curves import plot_hazard, plot_survival
 from .estimates import plot_coefficients, plot_curves
 from .families import plot_family
+from .states import plot_incidence, plot_mean_count, plot_states

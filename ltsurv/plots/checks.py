@@ -6,17 +6,29 @@ import numpy as np
 
 from ..censoring import Lifetimes
 from ..checks import calibration, predictive_check, residuals
-from ..checks.predictive import all_cause_recipe
+from ..checks.proportional import Cox
+from ..checks.samples import all_cause_recipe
 from ..predictions.cohort import survival_recipe
 from ..predictions.frailties import Frailty
 from ..workflow import Fit
-from ..workflow.results import GUIDE, INK, band, canvas, colour, plain_log_ticks
+from ..workflow.errors import check_choice
+from ..workflow.results import (
+    GUIDE,
+    INK,
+    band,
+    canvas,
+    colour,
+    literal,
+    plain_log_ticks,
+)
 from ..workflow.seeds import Seed
-from .groups import drops, estimator_name, first_entry, group_curve, split, time_label
+from .groups import drops, estimator_name, first_entry, group_curve, in_panels, split, time_label
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_MOST_PANELS = 12
+_MOST_PERIODS, _EVENTS_PER_PERIOD = 8, 20
 _PERCENTS = np.array([0.001, 0.01, 0.1, 0.5, 1, 2, 5, 10, 20, 30, 50, 70, 90, 99, 99.9])
 
 
@@ -130,6 +142,7 @@ def plot_calibration(
     horizon: float,
     new: Any = None,
     *,
+    state: Any = None,
     bins: int = 5,
     prob: float = 0.95,
     frailty: Frailty = None,
@@ -144,9 +157,8 @@ def plot_calibration(
     >>> lt.plot_calibration(lt.fit(lt.paper.model("ltw"), random_seed=1), 90).get_xlabel()
     'Predicted risk by 90'
     """
-    table = calibration(
-        fit, horizon, new, bins=bins, prob=prob, frailty=frailty, life_table=life_table, draws=draws
-    )
+    options: dict[str, Any] = {"frailty": frailty, "life_table": life_table, "draws": draws}
+    table = calibration(fit, horizon, new, state=state, bins=bins, prob=prob, **options)
     predicted = table["predicted"]
     with canvas(ax) as ax:
         ax.vlines(predicted, table["lower"], table["upper"], color=colour(0))
@@ -154,3 +166,57 @@ def plot_calibration(
         ax.axline((0, 0), slope=1, label="Perfect calibration", **GUIDE)
         ax.set(xlabel=f"Predicted risk by {horizon:g}", ylabel="Observed risk")
     return ax
+
+
+def plot_proportional_hazards(
+    fit: Fit, coef: str | None = None, *, prob: float = 0.95, ax: "Axes | None" = None
+) -> Any:
+    """Plot each coefficient's hazard ratio in successive periods, beside the constant one.
+
+    The periods hold about as many events each. A ratio is one Newton step from the constant one of
+    Cox's model, with the other coefficients held. `proportional_hazards` tests for a trend.
+
+    Parameters
+    ----------
+    coef : str, optional
+        One coefficient. Several get a panel each, and the result is then an array of axes.
+
+    Examples
+    --------
+    >>> model = lt.regression(lt.datasets.veteran(), "karno + trt", time="time", event="status")
+    >>> lt.plot_proportional_hazards(lt.fit(model), "karno").get_ylabel()
+    'Hazard ratio'
+    """
+    from scipy.special import ndtri
+
+    cox, names = Cox(fit), survival_recipe(fit).design.names
+    if coef is not None:
+        check_choice("coef", coef, names)
+    shown = names if coef is None else [coef]
+    if len(shown) > _MOST_PANELS:
+        raise ValueError(f"That makes {len(shown)} panels. Choose one coefficient with coef=.")
+    count = np.clip(cox.events.sum() // _EVENTS_PER_PERIOD, 3, _MOST_PERIODS)
+    period = ((np.cumsum(cox.events) - cox.events / 2) / cox.events.sum() * count).astype(int)
+    periods = [period == each for each in np.unique(period)]
+    scores = [cox.scores(1.0 * inside) for inside in periods]
+    information = np.array([np.diag(each.information) for each in scores])
+    # In a period with nobody of some level at risk, that level's ratio is unknown.
+    information[information < 1e-6] = np.nan
+    centre = (cox.beta + np.array([each.gradient for each in scores]) / information) / cox.scale
+    half = ndtri((1 + prob) / 2) / np.sqrt(information) / cox.scale
+    spans = np.array([cox.time[inside][[0, inside.sum() // 2, -1]] for inside in periods])
+
+    def draw(ax: "Axes", name: str) -> None:
+        j, shade = names.index(name), colour(0)
+        low, ratio, high = (np.exp(centre[:, j] + sign * half[:, j]) for sign in (-1, 0, 1))
+        ax.hlines(ratio, spans[:, 0], spans[:, 2], color=shade, alpha=0.35)
+        ax.vlines(spans[:, 1], low, high, color=shade)
+        ax.plot(spans[:, 1], ratio, "o", color=shade, markersize=4, label="In each period")
+        ax.axhline(np.exp(cox.beta[j] / cox.scale[j]), label="Constant", **GUIDE)
+        ax.set(yscale="log", xlabel=time_label(fit), ylabel="Hazard ratio", title=literal(name))
+        if spans[-1, 2] > 10 * spans[len(spans) // 2, 1]:
+            ax.set_xscale("log")
+            plain_log_ticks(ax.xaxis)
+        plain_log_ticks(ax.yaxis)
+
+    return in_panels(draw, shown, ax)

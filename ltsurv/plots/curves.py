@@ -6,10 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..censoring import Lifetimes
-from ..predictions.cohort import number, numbers, survival_recipe
+from ..predictions.cohort import number, survival_recipe
 from ..predictions.frailties import Frailty
 from ..workflow.results import GUIDE, INK, band, canvas, colour, literal
 from .groups import (
+    DASHES,
     Fits,
     Group,
     draw_estimate,
@@ -18,26 +19,17 @@ from .groups import (
     group_curve,
     named,
     split,
+    time_grid,
     time_label,
 )
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_DASHES = ("-", "--", "-.", ":", (0, (9, 2)), (0, (5, 1, 1, 1, 1, 1)))
 _MOST_BANDS = 4
 
 Observed = tuple[str, Lifetimes, dict[str, Any]]
 """A sample, with its label and the style in which it is drawn."""
-
-
-def _grid(times: ArrayLike | None, start: float, end: float, name: str) -> np.ndarray:
-    at = numbers("times", end if times is None else times)
-    if at.ndim:
-        return np.sort(at)
-    # Curves bend most at the start, where a hazard may also be infinite.
-    steps = np.linspace(0, 1, 61) ** 1.5
-    return start + (at - start) * steps[2 if name == "hazard" else 0 :]
 
 
 def _matched(own: list[Group], shown: list[Group], title: str) -> list[Group]:
@@ -56,7 +48,7 @@ def _matched(own: list[Group], shown: list[Group], title: str) -> list[Group]:
 def _style(model: int, group: int, models: int, groups: int) -> dict[str, Any]:
     """Colours tell apart the groups or the models, whichever are more, and dashes the others."""
     shade, dashes = (group, model) if groups >= models else (model, group)
-    return {"colour": colour(shade), "linestyle": _DASHES[dashes % len(_DASHES)]}
+    return {"colour": colour(shade), "linestyle": DASHES[dashes % len(DASHES)]}
 
 
 def _group_styles(groups: list[Group], models: int) -> list[dict[str, Any]]:
@@ -172,7 +164,9 @@ def _plot(
     follow_up = max(float(survival_recipe(fit).times.last_seen.max()) for fit in models.values())
     earliest = min(first_entry(group) for own in each.values() for group in own)
     start = earliest if given is None else number("given", given)
-    grid = _grid(times, start, follow_up, name)
+    grid = time_grid(times, start, follow_up, 60)
+    if name == "hazard" and (times is None or not np.ndim(times)):
+        grid = grid[2:]  # It may be infinite at the start.
     relative = [k for k, fit in models.items() if survival_recipe(fit).background is not None]
     relative = relative if options["life_table"] is None else []
     net = len(relative) == len(models)
@@ -225,6 +219,7 @@ def plot_survival(
 
     Each curve is standardised over the rows of its group, so that it estimates what Kaplan-Meier
     does. A group of more than 120 distinct rows is represented by 120, evenly spaced in risk.
+    Where covariates change in time, it follows the mean hazard of those at risk, as far as any are.
 
     Parameters
     ----------
@@ -232,7 +227,7 @@ def plot_survival(
         Several are overlaid, each on its own data if those differ. Bands are left out if they
         would crowd.
     new : DataFrame, optional
-        Draw a curve for each of these rows, labelled by the index, and no data.
+        Draw a curve for each of these rows or paths, labelled by the index or id, and no data.
     by : str, optional
         Draw a curve for each value of this column.
     times : number or list, optional

@@ -3,3 +3,4 @@
 from .contrasts import contrast, ratios
 from .curves import cumulative_hazard, cure_fraction, hazard, survival
 from .lifetimes import mean, quantile, rmst, simulate
+from .states import cumulative_incidence, mean_count, state_probability, time_in_state

@@ -97,12 +97,14 @@ class _Area:
             self.total += area
             self.height = values[:, -1:] * discounted[:, -1:] * self._background(elapsed[:, -1:])
 
-    def extend(self, end: float, first: float, power: np.ndarray | None = None) -> None:
+    def extend(
+        self, end: float | np.ndarray, first: float, power: np.ndarray | None = None
+    ) -> None:
         """Integrate as far as time ``end``, or until the rest is negligible.
 
         ``power`` is that with which the curve falls at last, if ``end`` stands for infinity.
         """
-        stop, width = np.maximum(end - self.start, 0), 2.0
+        stop, width = np.maximum(end - self.start, self.reached), 2.0
         while (self.reached < stop).any():
             span = stop if power is None else self.reached / np.minimum(power - 1, 1)
             negligible = (self.height * span < _TOLERANCE * self.total) | np.isinf(self.total)
@@ -122,6 +124,8 @@ def areas(mixture: Mixture, horizons: np.ndarray, discount: float, guess: float)
     knots = np.asarray(mixture.family.knots)
     with np.errstate(all="ignore"):
         for end in np.union1d(knots[knots < horizons.max()], horizons):
+            for change in mixture.breaks:
+                area.extend(np.where(change < end, change, 0), guess)
             if np.isfinite(end):
                 area.extend(end, guess)
             else:

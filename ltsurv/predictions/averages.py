@@ -29,20 +29,15 @@ Functions = Callable[..., list[np.ndarray]]
 
 @dataclass(frozen=True)
 class Averaged:
-    """A family whose parameters are ``eta``, the frailty's SD, and those of the ``uncured``.
-
-    With ``cure``, the last is the logit of the share that is cured, on which frailty has no effect.
-    """
+    """A family whose parameters are ``eta``, the frailty's SD, and the ``uncured``'s others."""
 
     uncured: Functions
     knots: np.ndarray
-    cure: bool
     inverse: ClassVar[None] = None
 
     def __call__(self, names: Sequence[str], *arrays: np.ndarray) -> list[np.ndarray]:
         """``log_sf``, and ``log_hazard`` if that is named too."""
-        own, hazard = arrays[: len(arrays) - self.cure], "log_hazard" in names
-        flat = np.broadcast_arrays(*own)
+        flat, hazard = np.broadcast_arrays(*arrays), "log_hazard" in names
         values = np.reshape(flat, (len(flat), -1))
         with np.errstate(all="ignore"):
             late = self.uncured(("log_sf",), *values[:2], *values[3:])[0] < -np.log(2)
@@ -51,14 +46,7 @@ class Averaged:
             for side in (True, False):
                 if (chosen := late == side).any():
                     found[:, chosen] = self._average(values[:, chosen], side, hazard)
-            log_sf, *log_hazard = found.reshape(-1, *flat[0].shape)
-            if not self.cure:
-                return [log_sf, *log_hazard]
-            logit = arrays[-1]
-            early = np.log1p(np.expm1(log_sf) / (1 + np.exp(logit)))
-            later = np.logaddexp(log_sf, logit) - np.logaddexp(0, logit)
-            mixed = np.where(log_sf > -1, early, later)
-            return [mixed, *(rate - np.logaddexp(0, logit - log_sf) for rate in log_hazard)]
+        return list(found.reshape(-1, *flat[0].shape))
 
     def _at(self, values: np.ndarray, z: np.ndarray, density: bool) -> list[np.ndarray]:
         """The log survival, and perhaps the log density, at frailties (node, value) in SDs."""

@@ -11,9 +11,10 @@ from ..workflow import Fit
 from ..workflow.errors import ReliabilityWarning, check_choice, listing, warn
 from ..workflow.inputs import Table
 from ..workflow.numerics import summarize
-from .cohort import survival_recipe
+from .cohort import history_recipe
 from .curves import cumulative_hazard, cure_fraction, hazard, survival
 from .lifetimes import mean, quantile, rmst
+from .states import cumulative_incidence, mean_count, state_probability, time_in_state
 
 _QUANTITIES: dict[str, Callable[..., xr.DataArray]] = {
     "survival": survival,
@@ -23,6 +24,10 @@ _QUANTITIES: dict[str, Callable[..., xr.DataArray]] = {
     "mean": mean,
     "rmst": rmst,
     "cure_fraction": cure_fraction,
+    "mean_count": mean_count,
+    "state_probability": state_probability,
+    "cumulative_incidence": cumulative_incidence,
+    "time_in_state": time_in_state,
 }
 _MOST_LEVELS = 10
 _LARGEST_LOG_RATIO = 100  # Not far above this, the square of a ratio overflows.
@@ -50,7 +55,7 @@ def _arms(recipe: Any, column: str, levels: Sequence[Any] | None) -> list[Any]:
 def contrast(
     fit: Fit,
     column: str,
-    quantity: str = "survival",
+    quantity: str | None = None,
     new: Any = None,
     *,
     levels: Sequence[Any] | None = None,
@@ -69,8 +74,10 @@ def contrast(
     fit : Fit
     column : str
         The covariate that marks the arms.
-    quantity : str
-        "survival", "hazard", "cumulative_hazard", "quantile", "mean", "rmst" or "cure_fraction".
+    quantity : str, optional
+        "survival" (the default), "hazard", "cumulative_hazard", "quantile", "mean", "rmst",
+        "cure_fraction" or "mean_count". For a fit of `multistate`: "state_probability" (the
+        default), "cumulative_incidence", "time_in_state" or "mean_count".
     new : DataFrame, optional
         The population. The default is the fitted table.
     levels : list, optional
@@ -97,7 +104,8 @@ def contrast(
     >>> gain.dims
     ('chain', 'draw', 'contrast')
     """
-    recipe = survival_recipe(fit)
+    recipe = history_recipe(fit)
+    quantity = quantity or ("survival" if "" in recipe.parts else "state_probability")
     check_choice("quantity", quantity, _QUANTITIES)
     kind = kind or ("ratio" if quantity.endswith("hazard") else "difference")
     check_choice("kind", kind, ("difference", "ratio"))
@@ -132,18 +140,27 @@ def ratio_draws(fit: Fit) -> xr.DataArray:
 
     The coordinate ``per`` is the change in each covariate to which its ratio refers.
     """
-    recipe = survival_recipe(fit)
-    if not recipe.design.names:
+    parts = {k: each for k, each in history_recipe(fit).parts.items() if each.design.names}
+    if not parts:
         raise ValueError("This model has no covariates, and so no ratios. Give it a formula.")
-    if not recipe.design.intercept:
+    if not all(each.design.intercept for each in parts.values()):
         raise ValueError("Without an intercept the coefficients are not ratios. Use lt.contrast.")
-    slopes = fit.posterior["beta"].sel(coef=recipe.design.names)
+    draws = xr.concat([_ratios_of(fit, part, each) for part, each in parts.items()], "coef")
+    kinds = {each.family.ratio for each in parts.values()}
+    return draws.rename(" or ".join(sorted(kinds)))
+
+
+def _ratios_of(fit: Fit, part: str, recipe: Any) -> xr.DataArray:
+    names = recipe.design.names
+    slopes = fit.posterior[f"{part}beta"].rename({f"{part}coef": "coef"}).sel(coef=names)
     spread = np.ptp(recipe.design.matrix, axis=0)
     unreadable = (np.abs(slopes.values).max(axis=(0, 1)) > _LARGEST_LOG_RATIO) & (spread < 1)
     with np.errstate(over="ignore", divide="ignore"):
         per = np.where(unreadable & (spread > 0), 10 ** np.floor(np.log10(spread)), 1)
         draws = slopes.copy(data=np.exp(slopes.values * per))
-    return draws.assign_coords(per=("coef", per)).rename(recipe.family.ratio)
+    labels = [f"{part[:-1]}: {name}" if part else name for name in names]
+    kind = np.full(len(names), recipe.family.ratio, dtype=object)
+    return draws.assign_coords(coef=labels, per=("coef", per), kind=("coef", kind))
 
 
 def ratios(fit: Fit, *, prob: float = 0.95) -> pd.DataFrame:
@@ -160,8 +177,8 @@ def ratios(fit: Fit, *, prob: float = 0.95) -> pd.DataFrame:
     Returns
     -------
     DataFrame
-        A row for each coefficient, with ``kind``, the columns of `summarize`, and ``per``, the
-        change in the covariate.
+        A row for each coefficient, after its transition if there are several, with ``kind``, the
+        columns of `summarize`, and ``per``, the change in the covariate.
 
     Examples
     --------
@@ -170,5 +187,5 @@ def ratios(fit: Fit, *, prob: float = 0.95) -> pd.DataFrame:
     """
     draws = ratio_draws(fit)
     table = summarize(draws, prob=prob).set_index("coef")
-    table.insert(0, "kind", draws.name)
+    table.insert(0, "kind", draws["kind"].values)
     return table.assign(per=draws["per"].values)

@@ -61,6 +61,8 @@ def survival(
         Of `regression`.
     new : DataFrame, optional
         The rows to predict. The default is the fitted table, or one row if they are all alike.
+        Rows that hold the model's ``id`` and ``entry`` columns are paths, with one result for each
+        id. A row's covariates hold from its entry until the next row's, and the first's from 0.
     times : number or list
         A single number adds no dimension. The default is 50 times from 0 to the end of follow-up.
     given : number or str, optional
@@ -70,10 +72,11 @@ def survival(
         Predict for the rows as one population, counted by the model's column of weights if they
         have it. The result has no ``row``. With a number for ``given``, the population is thinned
         to its survivors; with a column, each row is known to be alive at its own time.
-    frailty : {"known", "new", "average"}, optional
+    frailty : {"known", "new", "average"} or dict, optional
         Use each row's fitted group; draw a new group for each label, or one for all rows if they
         have no group column; or average over groups. By default a row takes its own group, an
-        unseen label is a new group, and without the column the result is averaged.
+        unseen label is a new group, and without the column the result is averaged. A dict
+        chooses for each factor of the formula's group terms.
     life_table : DataFrame, optional
         Background mortality to add, which turns net survival into all-cause survival. Its
         ``hazard`` holds from each ``age`` to the next, and the last for ever. The rows need an

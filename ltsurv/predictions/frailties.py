@@ -1,46 +1,81 @@
-"""The frailty of the rows to predict: that of a known group, of a new one, or averaged out."""
+"""The groups of the rows to predict: known ones, new ones, or the average over them."""
 
-from typing import Literal, NamedTuple
+from collections.abc import Mapping
+from typing import Literal, Protocol
 
 import numpy as np
 
 from ..workflow import Fit
 from ..workflow.errors import check_choice
 from ..workflow.inputs import Table
-from ..workflow.results import effects_for
+from ..workflow.results import Placement, effects_for
 
-Frailty = Literal["known", "new", "average"] | None
-
-
-class Effects(NamedTuple):
-    """Row ``i`` adds ``values[:, codes[i]]`` to its predictor."""
-
-    values: np.ndarray
-    codes: np.ndarray
+Frailty = Literal["known", "new", "average"] | Mapping[str, str] | None
 
 
-def is_averaged(fit: Fit, table: Table, choice: Frailty) -> bool:
-    """Whether the option ``frailty=`` asks for the average over groups."""
-    column = fit.recipe.options.get("frailty")
-    return column is not None and (choice == "average" or (choice is None and column not in table))
+class Effects(Protocol):
+    """What groups add to one predictor of a table's rows, as in `Placement`."""
+
+    averaged: bool
+
+    def shift(self, rows: np.ndarray, draws: slice) -> np.ndarray: ...
+    def variance(self, rows: np.ndarray, draws: slice) -> np.ndarray: ...
+
+
+class _Frailty:
+    """Row ``i`` adds ``values[:, codes[i]]``. With no values, the frailty is averaged over."""
+
+    def __init__(self, sd: np.ndarray, values: np.ndarray | None, codes: np.ndarray) -> None:
+        self._sd, self._values, self._codes = sd[:, None], values, codes
+        self.averaged = values is None
+
+    def shift(self, rows: np.ndarray, draws: slice) -> np.ndarray:
+        if self._values is None:
+            return np.zeros((1, 1))
+        return self._values[draws][:, self._codes[rows]]
+
+    def variance(self, rows: np.ndarray, draws: slice) -> np.ndarray:
+        return self._sd[draws] ** 2
 
 
 def read_effects(
     fit: Fit, table: Table, choice: Frailty, rng: np.random.Generator
-) -> Effects | None:
-    """Resolve the option ``frailty=``. No frailty, or the average over it, gives None."""
-    column = fit.recipe.options.get("frailty")
+) -> dict[str, Effects]:
+    """Resolve the option ``frailty=``, for each part of a model that has groups."""
+    groupings = fit.recipe.groupings  # type: ignore[attr-defined]
+    if choice is not None and not fit.recipe.factors:
+        raise ValueError("This model has no frailty. Leave frailty= out, or fit one that has.")
+    if fit.recipe.options.get("frailty") is not None:
+        return dict(
+            zip(groupings, _frailties(fit, list(groupings), table, choice, rng), strict=True)
+        )
+    known = [term.name for grouping in groupings.values() for term in grouping.terms]
+    for name in choice if isinstance(choice, Mapping) else ():
+        check_choice("frailty", name, dict.fromkeys(known))
+    found: dict[str, Effects] = {}
+    for part, terms in ((part, each.terms) for part, each in groupings.items() if each.terms):
+        own = choice
+        if isinstance(choice, Mapping):
+            own = {term.name: choice[term.name] for term in terms if term.name in choice}
+        found[part] = Placement(terms, fit.draws, table, rng, own)
+    return found
+
+
+def _frailties(
+    fit: Fit, parts: list[str], table: Table, choice: Frailty, rng: np.random.Generator
+) -> list[Effects]:
+    column, codes = fit.recipe.options["frailty"], np.zeros(len(table), int)
+    spreads = [fit.draws[f"{part}frailty_sd"] for part in parts]
     if choice is not None:
         check_choice("frailty", choice, ("known", "new", "average"))
-        if column is None:
-            raise ValueError("This model has no frailty. Leave frailty= out, or fit one that has.")
-    if column is None or is_averaged(fit, table, choice):
-        return None
-    sd, together = fit.draws["frailty_sd"], np.zeros(len(table), int)
+    if choice == "average" or (choice is None and column not in table):
+        return [_Frailty(sd, None, codes) for sd in spreads]
     if choice == "new":
-        codes = table.groups(column).codes.astype(int) if column in table else together
-        return Effects(rng.standard_normal((codes.max() + 1, fit.size)).T * sd[:, None], codes)
+        codes = table.groups(column).codes.astype(int) if column in table else codes
+        shape = codes.max() + 1, fit.size
+        return [_Frailty(sd, (rng.standard_normal(shape) * sd).T, codes) for sd in spreads]
     if choice == "known":
         table.codes(column, fit.posterior["group"].values.tolist())
     effects, codes = effects_for(fit, fit.recipe.factors[0], table, rng)
-    return Effects(effects["frailty"], codes)
+    pairs = zip(parts, spreads, strict=True)
+    return [_Frailty(sd, effects[f"{part}frailty"], codes) for part, sd in pairs]

@@ -146,13 +146,19 @@ def simulate(
     people = Cohort(
         fit, new, given, standardize, frailty, life_table, draws, random_seed, merge=standardize
     )
+    return people.label("time", drawn_lifetimes(people, given is not None, life_table is not None))
+
+
+def drawn_lifetimes(people: Cohort, late: bool, other_causes: bool) -> np.ndarray:
+    """Lifetimes (draw, row, 1) of rows that are not merged, and perhaps start ``late``."""
     people.check_size(1)
+    standardize = people.standardize
     shape, rng = (1 if standardize else len(people.index), people.fit.size), people.rng
     # It is quicker to draw a frailty, and a time for each cause of death, than to invert them all.
     if not standardize:
         people.draw_frailties()
     chance = [np.log(rng.standard_exponential(shape))]
-    if life_table is not None and not standardize:
+    if other_causes and not standardize:
         chance.append(rng.standard_exponential(shape))
 
     def lifetime(person: Mixture, _: slice, log_spent: np.ndarray, *rest: Any) -> np.ndarray:
@@ -163,9 +169,9 @@ def simulate(
         return np.minimum(time_at(person, -np.exp(log_spent), people.typical_time), other)
 
     costly, start = people.costly and len(chance) == 1 and not standardize, np.zeros(1)
-    if costly and given is not None:
+    if costly and late:
         # Counted from time zero, a lifetime is a far simpler function of the hazard spent.
         before = -predict(people, Quantity(lambda mixture, *_: mixture.log_alive))[:, :, 0].T
         chance, start = [np.log(np.exp(chance[0]) + before)], people.forget_start()
     values = predict(people, Quantity(lifetime, smooth="log" if costly else None, extra=chance))
-    return people.label("time", np.maximum(values, start[:, None], out=values))
+    return np.maximum(values, start[:, None], out=values)

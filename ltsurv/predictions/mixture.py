@@ -6,32 +6,39 @@ NumPy is fastest when the last axis is long.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Self
+from typing import ClassVar, Protocol, Self
 
 import numpy as np
 import pytensor.tensor as pt
 
+from ..families import Family
 from ..workflow.evaluation import BLOCK, NumpyFunction, graphs
 from ..workflow.parallel import slices
-from .averages import Averaged
 from .life_tables import Background
-
-if TYPE_CHECKING:
-    from ..families import Family
 
 NEAR, FAR = 1e-150, 1e150
 """The times at which limits at zero and infinity are read."""
 
 
+class Composed(Protocol):
+    """A family that works on arrays, and has no inverse in closed form."""
+
+    inverse: ClassVar[None]
+
+    @property
+    def knots(self) -> np.ndarray: ...
+    def __call__(self, names: Sequence[str], *arrays: np.ndarray) -> list[np.ndarray]: ...
+
+
 def evaluate(
-    family: "Family | Averaged", names: Sequence[str], *arrays: np.ndarray
+    family: Family | Composed, names: Sequence[str], *arrays: np.ndarray
 ) -> list[np.ndarray]:
     """The family's functions ``names`` at arrays that broadcast against each other."""
-    if isinstance(family, Averaged):
+    if not isinstance(family, Family):
         return family(names, *arrays)
     pattern = tuple(tuple(1 if size == 1 else None for size in array.shape) for array in arrays)
 
-    def build() -> tuple[NumpyFunction, "Family"]:
+    def build() -> tuple[NumpyFunction, Family]:
         inputs = [pt.tensor(dtype="float64", shape=shape) for shape in pattern]
         outputs = graphs.rebuild([getattr(family, name)(*inputs) for name in names], {})
         # Keeping the family alive stops another from taking its id.
@@ -63,14 +70,16 @@ class Mixture:
 
     Its survival is the sum over members of ``weight * S(t) * B(t) / B(start)``, with ``t`` no
     earlier than the start, ``S`` the family's survival and ``B`` the background's. The members are
-    the people of a population, or one person.
+    the people of a population, or one person. ``breaks`` holds the times, each as (row, 1, 1), at
+    which one person's covariates change.
     """
 
-    family: "Family | Averaged"
+    family: Family | Composed
     parameters: list[np.ndarray]
     log_weight: np.ndarray
     start: np.ndarray
     background: Background | None
+    breaks: Sequence[np.ndarray] = ()
     log_alive: np.ndarray = field(default_factory=lambda: np.zeros((1, 1, 1)))
 
     @property

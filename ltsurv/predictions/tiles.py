@@ -75,6 +75,8 @@ class _Tile:
 
     def _interpolated(self, at: Arguments) -> np.ndarray:
         """As `_exact`, through a series wherever one converges and repays itself."""
+        if self.people.depth > 1:
+            return self._exact(at)
         eta = at[0].mean(axis=1)
         low, high = np.quantile(eta, [0.03, 0.97])
         if self.people.same_course and len(eta) > 100 and 2 * (high - low) < np.ptp(eta):
@@ -110,14 +112,16 @@ class _Tile:
         log_shares = np.log(people.weights[self.rows]).reshape(-1, 1, 1)
         if people.thinned_to_survivors:
             log_shares = log_shares + self._exact(self.parameters, lambda m, *_: m.log_alive)
-        if quantity.additive and quantity.smooth:
+        if quantity.additive:
             shares = np.exp(log_shares - log_shares.max(axis=0))
             shares = np.broadcast_to((shares / shares.sum(axis=0))[:, 0], self.parameters[0].shape)
             if quantity.smooth == "log":
                 values = self._interpolated(self.arguments)
                 return (np.maximum(shares, 1e-300)[:, None] * values).sum(axis=0, keepdims=True)
-            if series := self._series(self.arguments):
+            if quantity.smooth and people.depth == 1 and (series := self._series(self.arguments)):
                 return series.mean(shares)[None]
+            blocks = self._blocks(quantity.function, self.arguments)
+            return sum(np.einsum("rd,rwd->wd", shares[rows], v) for rows, v in blocks)[None]  # type: ignore[index]
         mixture = people.mixture(self.parameters, self.rows).pooled(log_shares)
         extra = (array[:, None] for array in self.arguments[len(self.parameters) :])
         return quantity.function(mixture, slice(0, 1), *extra)
@@ -127,9 +131,10 @@ def predict(people: Cohort, quantity: Quantity) -> np.ndarray:
     """A quantity as (draw, row, width). A standardised population has one row."""
     people.check_size(quantity.width)
     count, size, width = len(people.weights), people.fit.size, quantity.width
+    room = _HELD // people.depth
     if people.standardize:
         held = count * (-(-width // 4) if quantity.additive and quantity.smooth == "log" else 1)
-        draws = slices(size, min(_HELD // held, max(500, size / 4)))
+        draws = slices(size, min(room // held, max(500, size / 4)))
         tiles = in_threads(
             lambda some: _Tile(people, quantity, slice(0, count), some).as_one(),
             draws,
@@ -139,7 +144,7 @@ def predict(people: Cohort, quantity: Quantity) -> np.ndarray:
 
     # A series repays itself over many rows, so its tiles are cut across the draws.
     across = bool(quantity.smooth) and (people.same_course or not quantity.additive)
-    most = _HELD / max(1, width / 4) if across else _HELD
+    most = room / max(1, width / 4) if across else room
     draws = slices(size, max(250, min(most / count, size / 2)) if across and count > 8 else size)
     rows = slices(count, min(most / draws[0].stop, count if len(draws) > 1 else max(8, count / 4)))
     # The draws stay last in memory, as they are computed and as summaries read them.
@@ -170,17 +175,15 @@ def posterior_mean(people: Cohort, quantity: Quantity, draws: slice = slice(None
         return np.concatenate([v.mean(axis=2) for _, v in tile.by_row()])
 
     size = len(range(people.fit.size)[draws])
-    blocks = slices(len(people.weights), _HELD // size)
+    blocks = slices(len(people.weights), _HELD // (size * people.depth))
     return np.concatenate(in_threads(mean, blocks, "Predicting"))
 
 
-def coarsen(people: Cohort, most: int, times: np.ndarray) -> None:
-    """Stand for a population by rows evenly spaced in their mean survival over some times."""
+def coarsen(people: Cohort, most: int, ranking: Quantity) -> None:
+    """Stand for a population by rows that are evenly spaced in the mean of some quantity."""
     if len(people.weights) <= most:
         return
-    at = times[:: -(-len(times) // 6)].reshape(1, -1, 1)
-    survival = Quantity(lambda mixture, *_: np.exp(mixture.log_sf(at)), at.size)
     few = slice(None, None, max(1, people.fit.size // 4))
-    order = np.argsort(posterior_mean(people, survival, few).mean(axis=1))
+    order = np.argsort(posterior_mean(people, ranking, few).mean(axis=1))
     below = np.cumsum(people.weights[order])
     people.keep(order[np.searchsorted(below, (np.arange(most) + 0.5) / most * below[-1])])

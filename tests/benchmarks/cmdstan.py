@@ -82,7 +82,7 @@ class Baseline:
         return seconds, draws
 
 
-def _decorrelated(time, event, covariates):
+def decorrelated(time, event, covariates):
     """Survival data with the thin QR decomposition of the design, and the way back."""
     design = np.column_stack([np.ones(len(time)), covariates]).astype(float)
     q, r = np.linalg.qr(design)
@@ -93,13 +93,13 @@ def _decorrelated(time, event, covariates):
 
 
 def survival(time, event, covariates, has_shape=True):
-    data, to_beta = _decorrelated(time, event, covariates)
+    data, to_beta = decorrelated(time, event, covariates)
     data |= {"has_shape": int(has_shape), "shape_scale": 5}
     return Baseline("lt_survival", data, ["beta", "shape"][: 1 + has_shape], 0.1, to_beta)
 
 
 def frailty(time, event, covariates, group):
-    data, to_beta = _decorrelated(time, event, covariates)
+    data, to_beta = decorrelated(time, event, covariates)
     codes = np.unique(group, return_inverse=True)[1] + 1
     data |= {"G": codes.max(), "group": codes, "log_k_sd": 1, "frailty_scale": 1}
     return Baseline("frailty", data, ["beta", "k", "frailty_sd", "frailty"], 0.1, to_beta)

@@ -35,6 +35,18 @@ def survival(rows, covariates=10, censored=0.3, skewed=False, levels=0, groups=0
     return table, formula
 
 
+def visits(rows):
+    """Start/stop rows, about five a person, with a marker that is measured afresh in each."""
+    people, formula = survival(rows // 3, covariates=5)
+    gap, rng = people["time"].mean() / 4.5, np.random.default_rng(7)
+    table = people.loc[people.index.repeat(np.ceil(people["time"] / gap))][:rows]
+    table = table.rename_axis("id").reset_index()
+    table["start"] = gap * table.groupby("id").cumcount()
+    table["stop"] = np.minimum(table["start"] + gap, table["time"])
+    table["event"] &= table["stop"] == table["time"]
+    return table.assign(marker=rng.normal(size=len(table))), f"{formula} + marker"
+
+
 def inspected(table):
     """The same lifetimes, each seen only at visits on a schedule of its own."""
     gap = table["time"].median() * np.random.default_rng(6).uniform(0.2, 0.4, len(table))

@@ -141,11 +141,16 @@ def fit_and_loo(kind, sizes):
         table = inputs.counties(rows, distinct=True)
         return lambda: hi.rates(table, count="X", exposure="N", family="negative_binomial")
 
+    def changing(rows):
+        table, formula = inputs.visits(rows)
+        columns = {"entry": "start", "time": "stop", "event": "event", "id": "id"}
+        return lambda: lt.regression(table, formula, family=kind.split()[1], **columns)
+
     def run(factory):
         seconds, fit = timed(lambda: lt.fit(factory(), random_seed=1))
         return seconds, timed(lt.elpd, fit, "loo")[0]
 
-    prepare = {"ltw": ltw, "longitudinal": longitudinal, "rates": rates}[kind]
+    prepare = {"ltw": ltw, "longitudinal": longitudinal, "rates": rates}.get(kind, changing)
     run(prepare(1000))
     return [run(prepare(rows)) for rows in sizes], peak_gigabytes()
 

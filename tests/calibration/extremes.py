@@ -48,7 +48,7 @@ def _lifetimes(rng, family, eta, shapes, follow_up):
 
     level, end = rng.uniform(size=len(eta)), np.full(len(eta), follow_up)
     with np.errstate(all="ignore"):
-        time = lifetimes._first_below(survival, level, np.full(len(eta), 1e-100), end)
+        time = lifetimes.first_below(survival, level, np.full(len(eta), 1e-100), end)
         return {"time": time, "event": survival(end) <= level}
 
 

@@ -47,7 +47,7 @@ FAMILIES = {
 }
 
 
-def _first_below(survival, level, lower, upper):
+def first_below(survival, level, lower, upper):
     """When each row's survival falls to its level, by bisection on the log scale."""
     for _ in range(40):
         middle = np.sqrt(lower * upper)
@@ -88,7 +88,7 @@ def regression(rng, family, rows=40, follow_up=3.0, groups=0, cure=False, kind="
     start, end = table["entry"].to_numpy() + 1e-40, follow_up * rng.uniform(0.5, 1, rows)
     with np.errstate(over="ignore"):
         level = rng.uniform(size=rows) * survival(start)
-        table["time"] = _first_below(survival, level, start, end)
+        table["time"] = first_below(survival, level, start, end)
         table["event"] = survival(end) <= level
     if kind == "interval":
         gap = end / 4

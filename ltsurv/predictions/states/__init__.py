@@ -1,0 +1,12 @@
+"""Predictions of states and of counts of events, by integration."""
+
+from .occupancy import (
+    cumulative_incidence,
+    mean_count,
+    measured,
+    recurrent_recipe,
+    state_probability,
+    time_in_state,
+)
+from .population import Population
+from .process import Measure
