@@ -64,6 +64,10 @@ ODD = {
     ),
     "sum of truths": (lambda x: pt.add(x > 0, x > 1, x), lambda x: x + (x > 0) + (x > 1)),
     "either truth": (lambda x: (x > 0) + (x > 1) + x, lambda x: x + (x > 0)),
+    "sums by group": (
+        lambda x: pt.inc_subtensor(pt.ones(4)[np.array([2, -1, 2])], x[[0, 1, 1]]) ** 2,
+        lambda x: (1 + x @ np.array([[0, 0, 1, 0], [0, 0, 1, 1]])) ** 2,
+    ),
     "ifelse": (lambda x: ifelse(x[0] > 0, x * 2, -x), lambda x: np.where(x[:, :1] > 0, 2 * x, -x)),
 }
 

@@ -19,6 +19,7 @@ from pytensor.graph.traversal import toposort
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Dot
+from pytensor.tensor.subtensor import AdvancedIncSubtensor
 
 from . import graphs, ops, plain, proof
 
@@ -73,6 +74,27 @@ def _each_in_batch(node: Apply) -> Callable[..., list[np.ndarray]]:
     return run
 
 
+def _adds_by_group(node: Apply) -> bool:
+    """Whether a node is a batch of ``base[codes] += values`` on vectors, with one set of codes."""
+    core = getattr(node.op, "core_op", None)
+    if not isinstance(core, AdvancedIncSubtensor) or [v.ndim for v in node.inputs] != [2, 2, 2]:
+        return False
+    base, values, codes = node.inputs
+    plain_sum = not (core.set_instead_of_inc or core.ignore_duplicates) and core.idx_list == (0,)
+    one_set = codes.broadcastable[0] and np.dtype(codes.dtype).kind == "i"
+    return plain_sum and one_set and base.dtype == values.dtype == "float64"
+
+
+def _add_by_group(base: np.ndarray, values: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    total = np.array(np.broadcast_to(base, (max(len(base), len(values)), base.shape[1])))
+    places = np.arange(base.shape[1])[codes[0]]
+    order = np.argsort(places, kind="stable")
+    groups, starts = np.unique(places[order], return_index=True)
+    values = np.broadcast_to(values, (len(values), len(order)))
+    total[:, groups] += np.add.reduceat(values[:, order], starts, axis=1)
+    return total
+
+
 def implementation(node: Apply, single: bool = False) -> Callable[..., Any]:
     """A function from the values of a node's inputs to its output, or to a list of several."""
     op, core = node.op, getattr(node.op, "core_op", None)
@@ -85,6 +107,8 @@ def implementation(node: Apply, single: bool = False) -> Callable[..., Any]:
         return lambda x: np.asarray(x).transpose(order)[index]
     if isinstance(core, Dot):
         return _matmul
+    if _adds_by_group(node):
+        return _add_by_group
     if core and hasattr(core, "batched"):
         return core.batched
     has_gufunc = hasattr(core, "gufunc_signature")
