@@ -162,8 +162,8 @@ class Counts:
     def outcome(self, name: str, size: Any, baseline: Any, shift: Any) -> Outcome:
         """The distribution of one arm's events.
 
-        Any baseline goes with any risk ratio or difference (the odds product of Richardson, Robins
-        and Wang), so no risk can leave (0, 1).
+        A risk ratio or difference is turned into the log odds ratio that gives it at this baseline,
+        which always exists. So no risk can leave (0, 1).
         """
         if not self.binary:
             return poisson(name, baseline + shift + pt.log(pt.maximum(size, _NO_TIME)))

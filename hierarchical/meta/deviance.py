@@ -5,7 +5,6 @@ import pandas as pd
 
 from ltsurv.workflow.results import Fit
 
-from ..outcomes import OutcomeRecipe
 from .effects import synthesis_recipe
 
 
@@ -33,7 +32,7 @@ def residual_deviance(fit: Fit) -> pd.DataFrame:
     rows, counts = recipe.fitted_rows(), recipe.counts
     totals = np.zeros((2, len(recipe.subjects)))
     for position, (name, observed) in enumerate(recipe.outcome().items()):
-        fitted = OutcomeRecipe.means(recipe, fit.draws, rows, name)
+        fitted = recipe.means(fit.draws, rows, name)
         fitted = np.vstack([fitted, fitted.mean(axis=0)])
         if not counts:
             deviance = ((observed - fitted) / rows[f"{name}_error"]) ** 2

@@ -115,6 +115,26 @@ def variants():
     }
 
 
+def reviews():
+    """Makers of each kind of meta-analysis and network."""
+    bcg, smoking = hi.datasets.bcg()[:6], hi.datasets.smoking().query("study <= 6 or study > 20")
+    arms = ("cases_vaccinated", "vaccinated"), ("cases_control", "controls")
+    ratios = bcg.assign(hr=bcg.latitude / 50, low=bcg.latitude / 75, high=bcg.latitude / 33)
+    limits = {"estimate": "hr", "interval": ("low", "high"), "measure": "hazard_ratio"}
+    means = smoking.assign(mean=smoking.quit / smoking.n, sd=0.4, x=smoking.study % 4)
+    pairs = {"study": [1, 2, 2, 3], "treatment": [*"BBCC"], "versus": [*"AAAB"], "se": 0.3}
+    pairs |= {"y": [0.2, 0.4, 0.9, 0.1], "base": [np.nan, 0.2, 0.2, np.nan]}
+    columns = {"versus": "versus", "estimate": "y", "se": "se", "versus_se": "base"}
+    return {
+        "clustered_ratios": lambda: hi.meta_analysis(ratios, **limits, cluster="allocation"),
+        "risk_ratios": lambda: hi.meta_analysis(bcg, *arms, measure="risk_ratio", study="study"),
+        "proportions": lambda: hi.meta_analysis(bcg, events="cases_control", n="controls"),
+        "network": lambda: hi.network(smoking, events="quit", n="n"),
+        "network_means": lambda: hi.network(means, mean="mean", sd="sd", n="n", moderators="x"),
+        "network_split": lambda: hi.network(pairs, **columns, split=("C", "B"), pooling="common"),
+    }
+
+
 def load(name, path):
     if name in SURVIVAL:
         return lt.load(path)
@@ -123,7 +143,8 @@ def load(name, path):
 
 def results(name, fit):
     """Numbers that depend on the draws, the table and the model together."""
-    prediction = lt.survival(fit, times=[30, 200]) if name in SURVIVAL else hi.predict(fit)
+    predict = hi.relative_effects if name.startswith("network") else hi.predict
+    prediction = lt.survival(fit, times=[30, 200]) if name in SURVIVAL else predict(fit)
     return [float(prediction.mean()), float(prediction.std()), lt.elpd(fit, "waic").elpd]
 
 
@@ -145,6 +166,7 @@ if __name__ == "__main__":
     folder, names, expected = Path(sys.argv[1]), sys.argv[2:], {}
     folder.mkdir()
     makers = {name: (lambda model=model: model) for name, model in models().items()} | variants()
+    makers |= reviews()
     for name in names or makers:
         fit = lt.fit(makers[name](), draws=60, chains=2, random_seed=1)
         fit.save(folder / f"{name}.nc")

@@ -12,7 +12,7 @@ from ltsurv.workflow.inputs import Design, Table, shared
 from ltsurv.workflow.modelling import Effect, ModelBuilder, Pooled, group_effects
 from ltsurv.workflow.results import Fit, replicate
 
-from ...outcomes import Arrays, Outcome, OutcomeRecipe, Tensors
+from ...outcomes import Arrays, Outcome, Tensors
 from ..arms import Counts
 from ..estimates import Estimates
 from ..synthesis import SPREAD, Synthesis, estimated
@@ -165,7 +165,7 @@ class Network(Synthesis):
             "hi.absolute_risk, and hi.posterior_predictive or hi.residual_deviance to check it."
         )
 
-    means = observations = reported = _refuse_rows
+    predicted = reported = _refuse_rows
 
     def describe(self) -> dict[str, str]:
         options, source = self.options, self.layout.source
@@ -211,7 +211,7 @@ class Network(Synthesis):
 def _(recipe: Network, fit: Fit, rng: np.random.Generator) -> xr.Dataset:
     rows, index = recipe.fitted_rows(), recipe.subjects.index
     new = {
-        name: fit.label(OutcomeRecipe.observations(recipe, fit.draws, rows, name, rng), index)
+        name: fit.label(recipe.observations(fit.draws, rows, name, rng), index)
         for name in recipe.outcome()
     }
     return recipe.masked(xr.Dataset(new))
