@@ -6,5 +6,5 @@ from .design import Design
 from .dists import ReusableDist, registrations
 from .formulas import parse
 from .orders import regress, undone
-from .priors import Prior, Support, distribution, shared
+from .priors import Prior, Support, distribution, shared, support_of
 from .tables import Table, folded

@@ -43,7 +43,8 @@ _BOUNDED: dict[str, dict[str, float | None]] = {
     "LKJ": {"eta": 1},
     "TruncatedNormal": {"mu": 0, "sigma": 1, "lower": -np.inf, "upper": np.inf},
 }
-_DISTRIBUTIONS = _REAL | _POSITIVE | _BOUNDED
+_FOR_SLOPES: dict[str, dict[str, float | None]] = {"Horseshoe": {"share": 0.2, "slab": 1, "nu": 4}}
+_DISTRIBUTIONS = _REAL | _POSITIVE | _BOUNDED | _FOR_SLOPES
 _RANGES = {"real": (-np.inf, np.inf), "positive": (0, np.inf), "correlation": (-1, 1)}
 _OF_LOG = {"LogNormal": "Normal", "LogStudentT": "StudentT"}
 
@@ -75,6 +76,12 @@ def distribution(name: str, shape: Any = None, **parameters: Any) -> TensorVaria
     return _OUR_OWN[name](*(parameters[key] for key in _DISTRIBUTIONS[name]))
 
 
+def support_of(name: str, key: str) -> Support:
+    """The values that one parameter of a distribution can take."""
+    signed = key in ("mu", "lower", "upper") or (name, key) == ("Cauchy", "alpha")
+    return "real" if signed else "positive"
+
+
 def shared(value: Any) -> TensorVariable:
     """Numbers as an input of the graph, so that other numbers reuse the compiled code."""
     return pytensor.shared(np.asarray(value, dtype=float))
@@ -91,17 +98,22 @@ class Prior:
         LogNormal, Exponential, Gamma, InverseGamma, Weibull, HalfFlat, Uniform, Beta or
         TruncatedNormal. LogStudentT, which PyMC lacks, is that of a number whose log is StudentT.
         LKJ is for the correlations of group effects: ``eta=1`` is uniform, and more shrinks them.
+        Horseshoe is the regularised one, for all the slopes of a formula, each per SD of its
+        covariate: about a ``share`` of them matter, and those follow a t with the scale ``slab``.
     plus : dict of str to float, optional
         Multiples of other parameters. The prior is then on the sum of the parameter and these, or
         for a LogNormal or LogStudentT on the parameter times their exponential. An intercept with
         ``plus={"beta[age]": 60}`` has its prior at age 60.
     **parameters
-        Numbers or, for a vector of coefficients, one number for each.
+        Numbers or, for a vector of coefficients, one number for each. A `Prior` in place of a
+        number is learned: ``sigma`` of "beta" is then the parameter ``beta_sigma``.
 
     Examples
     --------
     >>> lt.Prior("Normal", mu=0, sigma=5)
     Normal(mu=0, sigma=5)
+    >>> lt.Prior("Normal", sigma=lt.Prior("HalfNormal"))
+    Normal(mu=0, sigma=HalfNormal(sigma=1))
     """
 
     name: str
@@ -123,9 +135,16 @@ class Prior:
                 f"A {name} prior takes {listing(defaults) or 'no parameters'}, "
                 f"but was given {listing(parameters) or 'none'}."
             )
-        values = {key: np.asarray(value, dtype=float) for key, value in given.items()}
+        held = {key: value for key, value in given.items() if isinstance(value, Prior)}
+        for key, inner in held.items():
+            if key in ("lower", "upper") or name in ("LKJ", "Horseshoe") or not inner.proper:
+                raise ValueError(f"{key} of a {name} prior cannot be {inner}. Give a number.")
+            inner.check_support(f"{key} of a {name} prior", support_of(name, key))
+        values = {k: np.asarray(1 if k in held else v, dtype=float) for k, v in given.items()}
+        if name == "Horseshoe" and (any(map(np.ndim, values.values())) or values["share"] >= 1):
+            raise ValueError("A Horseshoe takes single numbers, and a share between 0 and 1.")
         for key, value in values.items():
-            signed = key in ("mu", "lower", "upper") or (name, key) == ("Cauchy", "alpha")
+            signed = support_of(name, key) == "real"
             open_end = name == "TruncatedNormal" and key in ("lower", "upper")
             if not ((signed | (value > 0)) & (np.isfinite(value) | open_end)).all():
                 wanted = "finite" if signed else "positive and finite"
@@ -133,7 +152,7 @@ class Prior:
         if not np.all(values.get("lower", 0) < values.get("upper", 1)):
             raise ValueError(f"lower must be below upper in a {name} prior.")
         kept = {key: value.tolist() for key, value in values.items() if np.isfinite(value).any()}
-        vars(self).update(name=name, parameters=kept, plus={}, where="", default=False)
+        vars(self).update(name=name, parameters=kept | held, plus={}, where="", default=False)
         if plus:
             vars(self).update(vars(self.moved(plus)))
 
@@ -157,12 +176,27 @@ class Prior:
 
     def __repr__(self) -> str:
         def show(value: Any) -> str:
+            if isinstance(value, Prior):
+                return repr(value)
             return f"[{', '.join(map(show, value))}]" if isinstance(value, list) else f"{value:.4g}"
 
         arguments = [f"{key}={show(value)}" for key, value in self.parameters.items()]
         if self.plus and not self.where:
             arguments.append(f"plus={self.plus}")
         return f"{self.name}({', '.join(arguments)}) {self.where}".strip()
+
+    @property
+    def learned(self) -> bool:
+        """Whether it has parameters of its own to estimate."""
+        held = any(isinstance(value, Prior) for value in self.parameters.values())
+        return held or self.name == "Horseshoe"
+
+    @property
+    def typical(self) -> Self:
+        """The same, with the median of each prior that it holds in its place."""
+        items = self.parameters.items()
+        held = {k: v.quantile(0.5).tolist() for k, v in items if isinstance(v, Prior)}
+        return self._with(parameters={**self.parameters, **held}) if held else self
 
     @property
     def of_log(self) -> Self | None:
@@ -191,7 +225,8 @@ class Prior:
     @property
     def spread(self) -> Any:
         """The scale parameter of an unbounded prior."""
-        scales = (self.parameters[k] for k in ("sigma", "beta", "b", "s") if k in self.parameters)
+        given = self.typical.parameters
+        scales = (given[key] for key in ("sigma", "beta", "b", "s") if key in given)
         return next(scales, np.inf)
 
     def cdf(self, values: np.ndarray) -> np.ndarray:
@@ -200,7 +235,8 @@ class Prior:
 
         with np.errstate(all="ignore"):
             inside = np.clip(values, *self.bounds)
-            return CDFS[self.name](inside, **{k: np.array(v) for k, v in self.parameters.items()})
+            given = self.typical.parameters
+            return CDFS[self.name](inside, **{k: np.array(v) for k, v in given.items()})
 
     def quantile(self, probability: Any) -> np.ndarray:
         """The inverse of `cdf`, by bisection on a scale that spans all the floats."""
@@ -213,6 +249,10 @@ class Prior:
 
     def check_support(self, parameter: str, support: Support) -> None:
         """Refuse a prior that allows values which the parameter cannot take."""
+        if self.name == "Horseshoe":
+            raise ValueError(
+                f'A Horseshoe is for all the slopes of a formula, as in "beta", not "{parameter}".'
+            )
         lower, upper = _RANGES[support]
         if np.min(self.bounds[0]) < lower or np.max(self.bounds[1]) > upper:
             raise ValueError(

@@ -39,6 +39,14 @@ def _gaps(column: pd.Series) -> np.ndarray:
     return np.array([*blank, True])[codes]
 
 
+def _words(option: Any) -> set[str]:
+    """The names of columns that an option might hold, alone or in a formula."""
+    if isinstance(option, str):
+        return {option, *(word.strip("`") for word in re.findall(r"`[^`]+`|[\w.]+", option))}
+    parts = option.values() if isinstance(option, Mapping) else option
+    return set().union(*map(_words, parts)) if isinstance(option, Mapping | list | tuple) else set()
+
+
 def _empty_rows(frame: pd.DataFrame) -> np.ndarray:
     candidates = np.arange(len(frame))
     for position in range(frame.shape[1]):
@@ -89,6 +97,7 @@ class Table:
         if kept:
             self.frame.index = data.index.copy(deep=True)
         self._used: dict[Any, Any] = {}
+        self._mentions: Iterable[Any] = ()
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -150,8 +159,23 @@ class Table:
         rows = "rows" if where.size > 1 else "row"
         raise DataError(f'Column "{name}" {problem} in {rows} {", ".join(shown)}{rest}. {remedy}')
 
+    def expect(self, options: Iterable[Any]) -> None:
+        """Note a model's options, so that one error can name the gaps in every column they use."""
+        self._mentions = list(options)
+
     def _refuse_gaps(self, name: Any, gaps: np.ndarray) -> None:
-        self.refuse(name, gaps, "is missing", "Fill in the values, or drop those rows first.")
+        if not gaps.any():
+            return
+        remedy, mentioned = "Fill in the values, or drop those rows first.", _words(self._mentions)
+        wanted = (item for item in self.frame.items() if item[0] != name and item[0] in mentioned)
+        if others := {key: found for key, column in wanted if (found := _gaps(column)).any()}:
+            counts = ", ".join(f'"{key}" in {found.sum():,}' for key, found in others.items())
+            total = np.any([gaps, *others.values()], axis=0).sum()
+            remedy = (
+                f"So is {counts}, which makes {total:,} of the {len(self):,} rows. Fill in the "
+                f"values, or drop those rows with dropna(subset={[name, *others]})."
+            )
+        self.refuse(name, gaps, "is missing", remedy)
 
     def is_numeric(self, name: Any) -> bool:
         """Whether a column holds numbers or booleans, and is not a Categorical."""

@@ -11,7 +11,7 @@ from pymc.logprob.transforms import Transform
 from pytensor.tensor import TensorVariable
 
 from ..errors import listing, suggestion
-from ..inputs import Prior, Support, distribution, shared
+from ..inputs import Prior, Support, distribution, shared, support_of
 from .factors import Factor, GaussianApproximation, Population
 
 
@@ -97,6 +97,11 @@ class ModelBuilder:
         Whether they are known to be exactly so, and independent of the other variables.
     parts : list of str
         The prefixes, such as "death.", of the names in a model that is made of several.
+    learned : bool
+        Whether some prior has parameters that are estimated.
+    unscored : dict
+        Potentials that hold data from outside the table, with words for those data. They inform
+        every fit and refit, and no criterion scores them.
     internal : list of str
         Variables that only restate others, and that a summary leaves out.
     predictor : Predictor or None
@@ -120,6 +125,8 @@ class ModelBuilder:
         self.latent: list[str] = []
         self.exact = False
         self.parts: list[str] = []
+        self.learned = False
+        self.unscored: dict[TensorVariable, str] = {}
         self.internal: list[str] = []
         self.predictor: Predictor | None = None
         self._overrides = overrides
@@ -161,11 +168,20 @@ class ModelBuilder:
 
     def tensors(self, name: str, prior: Prior) -> dict[str, TensorVariable]:
         """A prior's parameters as inputs of the graph, with its location less its ``plus``."""
-        tensors = {key: shared(value) for key, value in prior.parameters.items()}
+        tensors = {key: self._tensor(name, prior, key) for key in prior.parameters}
         for variable, multiples in self.multiples(name, prior.plus).items():
             location = "mu" if "mu" in tensors else "alpha"
             tensors[location] -= (shared(multiples) * self.model[variable]).sum()
         return tensors
+
+    def _tensor(self, name: str, prior: Prior, key: str) -> TensorVariable:
+        if not isinstance(value := prior.parameters[key], Prior):
+            return shared(value)
+        self.learned, own = True, f"{name}_{key}"
+        if own not in self.model.named_vars:
+            support, start = support_of(prior.name, key), prior.typical.parameters[key]
+            self.parameter(own, value, start, support=support)
+        return self.model[own]
 
     def parameter(
         self,

@@ -14,6 +14,7 @@ from pytensor.tensor import TensorVariable
 from ..errors import PriorWarning, listing, warn
 from ..inputs import Design, Prior, ReusableDist, defaults, distribution, shared, undone
 from .builder import ModelBuilder
+from .shrinkage import kept_share, learned_slopes
 
 _GEOMETRY = "(n),(n,n),(n,n),(),(n),(n),(n)"
 
@@ -68,6 +69,26 @@ class Confined(Decorrelated):
         return inputs[4] + pt.log(above * below / width).sum()
 
 
+class Shrunk(Decorrelated):
+    """The same, with each slope then multiplied by the share of it that its prior keeps.
+
+    Where a learned scale is small, the coordinates are then non-centred. The intercept makes up for
+    it at the mean covariates. The shares, and a mark for the intercept, take the bounds' places.
+    """
+
+    def forward(self, value: TensorVariable, *inputs: Any) -> TensorVariable:
+        whole = value / inputs[5]
+        return super().forward(whole + inputs[6] * (inputs[7] * (value - whole)).sum(), *inputs)
+
+    def backward(self, value: TensorVariable, *inputs: Any) -> TensorVariable:
+        whole = super().backward(value, *inputs)
+        kept = whole * inputs[5]
+        return kept + inputs[6] * (inputs[7] * (whole - kept)).sum()
+
+    def log_jac_det(self, value: TensorVariable, *inputs: Any) -> TensorVariable:
+        return inputs[4] + pt.log(inputs[5]).sum()
+
+
 def _distances(value: Any, lower: Any, upper: Any) -> tuple[Any, Any]:
     """How far each value is from its bounds, or 1 where there is none."""
     return (
@@ -77,7 +98,7 @@ def _distances(value: Any, lower: Any, upper: Any) -> tuple[Any, Any]:
 
 
 @cache
-def _joint_prior(kinds: tuple[tuple[str, tuple[str, ...]], ...]) -> ReusableDist:
+def _joint_prior(kinds: tuple[tuple[str, tuple[str, ...]], ...], shrunk: bool) -> ReusableDist:
     """Independent priors on the elements of ``sums @ vector + offset``.
 
     ``kinds`` lists the distributions in use, each with the names of its parameters. The inputs
@@ -109,7 +130,7 @@ def _joint_prior(kinds: tuple[tuple[str, tuple[str, ...]], ...]) -> ReusableDist
 
     vectors = "".join(f",(k{i})" * (1 + len(keys)) for i, (_, keys) in enumerate(kinds))
     signature = f"{_GEOMETRY},(n,n),(n,n),(n){vectors}->(n)"
-    start = Confined().backward
+    start = (Shrunk() if shrunk else Confined()).backward
     return ReusableDist(
         "Coefficients",
         logp,
@@ -163,10 +184,27 @@ def coefficients(
     builder.model.add_coord(dim, labels)
 
     usual = list(map(restate, names, usual))
-    common = _each(builder.override(name), name, labels, first)
-    usual[len(usual) - len(common) :] = common
-    priors = dict(zip(names, map(builder.choose, names, usual), strict=True))
-    geometry, builder.start[name] = _geometry(design, list(priors.values()), start, information)
+    stated = builder.override(name)
+    learned: dict[str, Any] = {}
+    if stated is not None and stated.learned and design.names:
+        typical, learned = learned_slopes(builder, name, stated, design, information)
+        # The horseshoe, like the defaults, is on what each column adds to its lower-order terms.
+        usual[first:] = [
+            typical.moved(own.plus if stated.name == "Horseshoe" else {}) for own in usual[first:]
+        ]
+    else:
+        common = _each(stated and stated.typical, name, labels, first)
+        usual[len(usual) - len(common) :] = common
+    priors, sharing = {}, []
+    for position, (label, prior) in enumerate(zip(names, usual, strict=True)):
+        if learned and position >= first and builder.override(label) is None:
+            priors[label] = prior
+            sharing.append(position)
+        else:
+            priors[label] = builder.choose(label, prior)
+    wide = defaults.slopes(design, names[first:], unit)
+    rough = [wide[i - first] if i in sharing else each for i, each in enumerate(priors.values())]
+    geometry, builder.start[name] = _geometry(design, rough, start, information)
 
     sums, offset = _sums(builder, priors)
     tensors = [*map(shared, (*geometry, sums, undone(sums))), offset]
@@ -175,12 +213,26 @@ def coefficients(
         tensors[0] = tensors[0] - tensors[-2] @ offset
     kinds: dict[tuple[str, tuple[str, ...]], dict[int, Prior]] = {}
     for position, prior in enumerate(priors.values()):
-        kinds.setdefault((prior.name, tuple(prior.parameters)), {})[position] = prior
+        if position not in sharing:
+            kinds.setdefault((prior.name, tuple(prior.parameters)), {})[position] = prior
     for (_, keys), members in kinds.items():
         tensors.append(pytensor.shared(np.array(list(members))))
         tensors += [shared([prior.parameters[key] for prior in members.values()]) for key in keys]
-    transform = Confined() if bounded else Decorrelated()
-    vector = _joint_prior(tuple(kinds))(*tensors)
+    transform, listed = Confined() if bounded else Decorrelated(), tuple(kinds)
+    if sharing:
+        if bounded:
+            raise ValueError(f'"{name}" has a learned prior, so none of it can have bounds.')
+        places = np.array(sharing)
+        own = pytensor.shared(places - first)
+        tensors += [pytensor.shared(places), *(vector[own] for vector in learned.values())]
+        listed += ((typical.name, tuple(learned)),)
+        share = kept_share(learned, design, information)
+        spread = shared(np.eye(len(names))[:, first:] * np.isin(range(len(names)), places)[:, None])
+        mark = np.arange(len(names)) < first
+        means = np.r_[[0.0] * first, design.mean]
+        tensors[4:7] = 1 + spread @ (share - 1), shared(mark), shared(means)
+        transform = Shrunk()
+    vector = _joint_prior(listed, bool(sharing))(*tensors)
     return builder.model.register_rv(vector, name, dims=(dim,), default_transform=transform)
 
 
@@ -211,7 +263,8 @@ def _sums(builder: ModelBuilder, priors: Mapping[str, Prior]) -> tuple[np.ndarra
     sums = np.eye(len(priors))
     others: dict[str, np.ndarray] = {}
     for row, (name, prior) in enumerate(priors.items()):
-        if any(map(np.ndim, prior.parameters.values())) or (prior.plus and not prior.unbounded):
+        several = prior.learned or any(map(np.ndim, prior.parameters.values()))
+        if several or (prior.plus and not prior.unbounded):
             raise ValueError(
                 f'The prior of "{name}" needs single numbers as its {listing(prior.parameters)}, '
                 "and must be unbounded to take plus=."

@@ -51,7 +51,8 @@ class Likelihood(ABC):
     @staticmethod
     def unknown_potentials(graph: ModelGraph) -> list[str]:
         """The Potentials that may be either prior or likelihood."""
-        return [v.name for v in _outside_terms(graph, graph.model.potentials)]
+        outside = _outside_terms(graph, graph.model.potentials)
+        return [v.name for v in outside if v not in graph.declared.unscored]
 
     @staticmethod
     def defined(graph: ModelGraph) -> bool:

@@ -59,6 +59,7 @@ class Recipe(ABC):
             name: copy(value) if isinstance(value, dict | list | np.ndarray) else value
             for name, value in options.items()
         }
+        self.table.expect(self.options.values())
         self.subjects = Subjects.read(self.table, subject)
         self.weights = np.ones(len(self.subjects), dtype=np.int64)
         self.factors: list[Factor] = []
@@ -127,6 +128,10 @@ class Recipe(ABC):
     @abstractmethod
     def outcome(self) -> dict[str, np.ndarray]:
         """What was observed of each subject. Fits are comparable when theirs are equal."""
+
+    def unscored_outcome(self) -> np.ndarray:
+        """What was observed outside the table. See `ModelBuilder.unscored`."""
+        return np.empty(0)
 
     @abstractmethod
     def describe(self) -> dict[str, str]:

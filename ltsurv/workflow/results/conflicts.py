@@ -20,7 +20,8 @@ def notes(origin: Origin, draws: Draws) -> list[str]:
     from scipy.special import ndtr, ndtri
 
     builder = origin.declared
-    own = {k: prior for k, prior in builder.priors.items() if prior.proper and not prior.default}
+    fixed = {k: prior for k, prior in builder.priors.items() if not prior.learned}
+    own = {k: prior for k, prior in fixed.items() if prior.proper and not prior.default}
     step = max(1, len(next(iter(draws.values()))) // (2 * _DRAWS))
     draws = {name: values[::step] for name, values in draws.items()}
     sides, pinned = {}, []

@@ -91,7 +91,7 @@ def _evaluate(
             units = Holdout.rows(fit, held_out=criterion in ("loo", "kfold"))
         else:
             units = Holdout.groups(fit, labels)
-        extra: dict[str, Any] = {}
+        extra: dict[str, Any] = {"unscored": ", ".join(fit.graph.declared.unscored.values())}
         if criterion == "loo":
             scores = criteria.loo(fit, units, most, seed, executor)
             if scores.caution:
@@ -210,4 +210,6 @@ def compare(
     best = np.max([result.elpd_i.values for result in results.values()], axis=0)
     moved = {name: replace(r, elpd_i=r.elpd_i - best) for name, r in results.items()}
     table = rank(moved, method="stacking", round_to="none")
+    if any(result.unscored for result in results.values()):
+        table["not scored"] = [results[name].unscored for name in table.index]
     return table.reindex([*table.index, *(name for name in fits if name not in results)])

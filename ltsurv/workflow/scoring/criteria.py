@@ -164,7 +164,7 @@ def dic(fit: Fit, units: Holdout) -> Scores:
 def _pooled(fit: Fit) -> bool:
     """Whether the prior of some parameters is itself estimated."""
     builder, free = fit.graph.declared, set(fit.graph.free)
-    if any(population.pooled for population in builder.populations):
+    if builder.learned or any(population.pooled for population in builder.populations):
         return True
     # A factory's prior may involve other parameters only to hold at the mean covariates.
     written = (rv for rv in free if rv.name not in builder.start)
@@ -177,6 +177,11 @@ def penalised_maximum(fit: Fit, units: Holdout, criterion: str) -> Scores:
         raise UndefinedError(
             f"{criterion.upper()} counts parameters and maximises the likelihood, but partial "
             'pooling leaves neither well defined. Use "loo", "waic" or "dic".'
+        )
+    if fit.graph.declared.unscored:
+        raise UndefinedError(
+            f"{criterion.upper()} maximises the likelihood of the table alone, and would ignore "
+            'the external data. Use "loo" or "waic".'
         )
     graph, target = fit.graph, FlatPosterior(fit.graph, prior=False)
     limits.MAXIMISED.check(target.size, "The likelihood would be maximised over", 'Use "loo".')

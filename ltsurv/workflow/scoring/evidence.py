@@ -146,6 +146,13 @@ def bayes_factor(
     True
     """
     require_comparable({"first": first, "second": second}, pointwise=False)
+    if first.graph.declared.unscored or second.graph.declared.unscored:
+        ours, theirs = (fit.recipe.unscored_outcome() for fit in (first, second))
+        if not np.array_equal(ours, theirs):
+            raise ValueError(
+                "The evidence is for the external data too, and these fits have different ones. "
+                "Give both the same external=, or use compare, which scores the table alone."
+            )
     a, b = (
         log_evidence(fit, method, draws=draws, random_seed=random_seed + i)
         for i, fit in enumerate((first, second))

@@ -25,6 +25,7 @@ def _result_class(criterion: str) -> Any:
     @dataclass(kw_only=True, repr=False)
     class Score(base):
         caution: str = ""
+        unscored: str = ""
         # az.compare takes results of any one kind, which a subclass declares in this attribute.
         _kind = base._kind or criterion
 
@@ -36,7 +37,9 @@ def _result_class(criterion: str) -> Any:
                 f"As a deviance (-2 elpd, lower is better): {-2 * self.elpd:.2f}, "
                 f"SE {2 * self.se:.2f}"
             )
-            return "\n\n".join(filter(None, [table, deviance, textwrap.fill(self.caution, 80)]))
+            left = self.unscored and f"These inform the fit, and are not scored: {self.unscored}."
+            remarks = [table, deviance, left, textwrap.fill(self.caution, 80)]
+            return "\n\n".join(filter(None, remarks))
 
         def __reduce__(self) -> tuple[Any, ...]:
             return _restore, (criterion, vars(self))
