@@ -16,7 +16,29 @@ from .measures import Measure
 
 _FARTHEST = 300  # A heavy-tailed prior reaches effects at which sinh overflows.
 _WIDEST_DIFFERENCE = 1 - 1e-9
+_NEWTON_STEPS = 2
 _NO_TIME = 1e-30  # stands for the exposure of an absent arm, which has no logarithm
+
+
+def _shift_for_difference(baseline: Any, difference: Any) -> tuple[Any, Any]:
+    """Half the log odds ratio that gives a risk difference, and its slope in the baseline."""
+    gap = pt.clip(difference, -_WIDEST_DIFFERENCE, _WIDEST_DIFFERENCE)
+    baseline, ratio = pt.clip(baseline, -_FARTHEST, _FARTHEST), gap / pt.sqrt(1 - gap**2)
+    reach = ratio * pt.cosh(baseline)
+    return pt.arctanh(gap) + pt.arcsinh(reach), ratio * pt.sinh(baseline) / pt.sqrt(1 + reach**2)
+
+
+def _unweighted(weighted: Any, difference: Any, excess: Any) -> Any:
+    """The mean of two arms' log odds, from their mean weighted by size, by Newton's method.
+
+    The weighted mean is what the data tell apart from a difference. ``excess`` is the first arm's
+    share of the patients less the second's. Any error only changes what the level stands for.
+    """
+    baseline = weighted
+    for _ in range(_NEWTON_STEPS):
+        shift, slope = _shift_for_difference(baseline, difference)
+        baseline = baseline - (baseline + excess * shift - weighted) / (1 + excess * slope)
+    return baseline
 
 
 def read_sizes(table: Table, column: Any, measure: Measure) -> np.ndarray:
@@ -98,7 +120,7 @@ class Counts:
     def overall(self) -> str:
         """The parameter on which a study's level has its default prior."""
         if self.measure.name == "risk_difference":
-            return "baseline"  # Of the two, this one is independent of a difference.
+            return "weighted_log_odds"
         return "overall_log_odds" if self.binary else "overall_log_rate"
 
     @property
@@ -149,6 +171,8 @@ class Counts:
         """
         total = sum(sizes[1:], sizes[0])
         shares = [size / total for size in sizes]
+        if self.measure.name == "risk_difference":
+            return _unweighted(overall, 2 * shifts[0], shares[0] - shares[1])
         shifts = [pt.clip(shift, -_FARTHEST, _FARTHEST) for shift in shifts]
         arms = zip(shares, shifts, strict=True)
         if not self.binary:
@@ -171,8 +195,7 @@ class Counts:
             shift = pt.clip(shift, -_FARTHEST, _FARTHEST)
             shift += pt.arcsinh(pt.exp(baseline) * pt.sinh(shift))
         elif self.measure.name == "risk_difference":
-            gap = pt.clip(2 * shift, -_WIDEST_DIFFERENCE, _WIDEST_DIFFERENCE)
-            shift = pt.arctanh(gap) + pt.arcsinh(gap * pt.cosh(baseline) / pt.sqrt(1 - gap**2))
+            shift = _shift_for_difference(baseline, 2 * shift)[0]
         return binomial(name, size, baseline + shift)
 
     def cells(self, arm: int) -> list[str]:

@@ -9,8 +9,8 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
-from ltsurv.workflow.inputs import Design, defaults, shared
-from ltsurv.workflow.modelling import Effect, Factor, ModelBuilder, Quadratic
+from ltsurv.workflow.inputs import Design, Prior, defaults, shared
+from ltsurv.workflow.modelling import Effect, Factor, ModelBuilder, Pooled, Quadratic
 
 from ..outcomes import Outcome, OutcomeRecipe, Tensors
 from .arms import Counts
@@ -87,12 +87,18 @@ class Synthesis(OutcomeRecipe):
         return Quadratic(weight, weight * (shared(self.by_study(estimate)) - rest))
 
     def level(self, builder: ModelBuilder, shifts: Sequence[Any] | None = None) -> Effect:
-        """Each study's level, which is never pooled. Given the ``shifts``, it is not measured."""
+        """Each study's level. Given the arms' ``shifts``, it is not measured."""
         assert self.counts is not None
         name = "baseline" if builder.override("baseline") else self.counts.overall
         rough, variance = (values[:, 0] for values in self.counts.summed(1).levels())
         centre = self.counts.summed((0, 1)).levels()[0].item()
-        prior = defaults.unrelated(centre, defaults.WIDE, rough)
+        prior: Prior | Pooled = defaults.unrelated(centre, defaults.WIDE, rough)
+        if name == "weighted_log_odds" and self.pooling != "none":
+            # No total is free of a difference. With few events, a prior much wider than the true
+            # spread of the levels biases it, by more standard errors the more trials there are.
+            mean = builder.parameter("level_mean", defaults.real(centre), centre)
+            spread = defaults.spread(1.0, len(rough))
+            prior = Pooled(mean, builder.parameter("level_sd", spread, 1.0, support="positive"))
         effect = Effect(name, prior, start=self.by_study(rough))
         if shifts is None:
             return effect
@@ -112,7 +118,7 @@ class Synthesis(OutcomeRecipe):
     def overall_in(self, variables: Any) -> str | None:
         """The name of the studies' overall level, if the baseline follows from that."""
         name = self.counts and self.counts.overall
-        return name if name and name != "baseline" and name in variables else None
+        return name if name and name in variables else None
 
     def report_baseline(self, builder: ModelBuilder, shifts: Sequence[Any]) -> None:
         """Add ``baseline`` to a model that samples the overall level."""

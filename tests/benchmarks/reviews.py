@@ -1,6 +1,7 @@
 """Networks and three-level meta-analysis beside Stan, and the growth of time with the trials.
 
-Each Stan program has several forms, and the fastest is the baseline.
+Each Stan program has several forms, and the fastest is the baseline. The three-level model is also
+timed beside a form whose effects are all integrated out by hand, as ours are.
 """
 
 from functools import partial
@@ -67,7 +68,7 @@ def three_level():
     yield versus("The same, with Stan's effects all integrated out by hand", ours, stan[2], None)
 
 
-@case("many-trials", 60)
+@case("many-trials", 130)
 def many_trials():
     estimates = {"estimate": "yi", "variance": "vi"}
     for what, simulate, options in [
@@ -79,6 +80,6 @@ def many_trials():
         def fit(table, options=options):
             return hi.fit(hi.meta_analysis(table, **options), random_seed=1, progressbar=False)
 
-        tables = map(simulate, size((500, 500, 5000), (30, 30, 60)))
+        tables = map(simulate, size((100, 500, 5000), (30, 30, 60)))
         _, few, many = (timed(fit, table)[0] for table in tables)
         yield times(f"5,000 {what}", many, "500", few, most=12)

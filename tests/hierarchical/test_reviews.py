@@ -144,6 +144,20 @@ def test_a_common_effect_peaks_where_the_exact_likelihood_does(measure):
 
 
 @pytest.mark.parametrize("measure", ["risk_ratio", "risk_difference"])
+@pytest.mark.parametrize("swapped", [0, 1], ids=["4 to 1", "1 to 4 where the risk is low"])
+def test_many_sparse_trials_with_unequal_arms_agree_with_mantel_and_haenszel(measure, swapped):
+    rng = np.random.default_rng(5)
+    risk = special.expit(rng.normal(-4.6, 0.7, 100))
+    nt = np.where(swapped * (risk < 0.01), 50, 200)
+    rt, rc = rng.binomial([nt, 250 - nt], risk)
+    data = pd.DataFrame({"rt": rt, "nt": nt, "rc": rc, "nc": 250 - nt})
+    above, below = rt @ (250 - nt), rc @ nt
+    expected = np.log(above / below) if measure == "risk_ratio" else (above - below) / 100**3
+    draws = fitted(data, measure=measure, pooling="common").draws["effect"]
+    assert draws.mean() == pytest.approx(expected, abs=0.6 * draws.std())
+
+
+@pytest.mark.parametrize("measure", ["risk_ratio", "risk_difference"])
 def test_no_risk_leaves_the_unit_interval_and_the_arms_differ_by_the_effect(measure):
     prior = hi.sample_prior(hi.meta_analysis(*BCG, measure=measure), draws=200, random_seed=1)
     treated, control = (
