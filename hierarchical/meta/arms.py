@@ -195,6 +195,7 @@ class Counts:
             shift = pt.clip(shift, -_FARTHEST, _FARTHEST)
             shift += pt.arcsinh(pt.exp(baseline) * pt.sinh(shift))
         elif self.measure.name == "risk_difference":
+            baseline = pt.clip(baseline, -_FARTHEST, _FARTHEST)
             shift = _shift_for_difference(baseline, 2 * shift)[0]
         return binomial(name, size, baseline + shift)
 

@@ -83,8 +83,8 @@ def meta_analysis(
     priors : dict of Prior, optional
         For ``baseline``, ``effect_mean``, ``effect_sd``, ``cluster_sd`` and ``beta``, or ``effect``
         if there is no population. The default is not on ``baseline`` but on ``overall_log_odds`` or
-        ``overall_log_rate``, those of both arms together, where it does not touch the effect. A risk
-        difference has ``weighted_log_odds``, pooled by ``level_mean`` and ``level_sd``.
+        ``overall_log_rate``, those of both arms together, where it does not touch the effect. A
+        risk difference has ``weighted_log_odds``, pooled by ``level_mean`` and ``level_sd``.
 
     Returns
     -------

@@ -13,6 +13,7 @@ from ltsurv.workflow.seeds import Seed
 
 from .effects import in_new_trials, mean_effect, meta_recipe, pooled_effect
 from .estimates import Estimates
+from .measures import Measure
 from .moderators import moderator, standardised
 from .plots import effect_axis, own_intervals, weights
 from .recipe import MetaAnalysis
@@ -20,7 +21,7 @@ from .recipe import MetaAnalysis
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_LINE, _WIDTH, _BELOW, _EDGE = 0.21, 3.0, 0.6, 0.12  # inches
+_LINE, _WIDTH, _BELOW, _EDGE = 0.21, 3.0, 0.6, 0.2  # inches
 _GAP, _FONT = 12, 9  # points
 _LONGEST_NAME = 44  # characters on a line
 _MOST_LINES = 250  # that fit on a page; more lose their numbers and some of their names
@@ -80,10 +81,15 @@ def _span(recipe: MetaAnalysis, rows: list[_Row]) -> np.ndarray:
     return np.exp(span) if logs else span
 
 
-def _numbers(ends: np.ndarray, digits: int) -> str:
+def _numbers(ends: np.ndarray, digits: int, measure: Measure) -> str:
     if np.isnan(ends[0]):
         return "Not estimable"
-    middle, lower, upper = (f"{value:z.{digits}f}".replace("-", "−") for value in ends)
+    # A ratio is never zero, and must not be rounded to it.
+    tiny = (measure.link is Link.LOG) & (ends < 10.0**-digits)
+    texts = (
+        f"{v:.1g}" if small else f"{v:z.{digits}f}" for v, small in zip(ends, tiny, strict=True)
+    )
+    middle, lower, upper = (text.replace("-", "−") for text in texts)
     return f"{middle} ({lower} to {upper})"
 
 
@@ -243,14 +249,16 @@ def _write(
 
     level = f"({100 * prob:g}% interval)"
     shown = {h: row.ends for row, h in zip(rows, y, strict=True) if row.ends is not None}
-    numbers = {height: _numbers(ends, digits) for height, ends in shown.items()}
+    numbers = {height: _numbers(ends, digits, recipe.measure) for height, ends in shown.items()}
     columns = [{top: f"{recipe.measure.label.capitalize()}\n{level}"} | numbers]
     if recipe.pooling != "none" and not recipe.clusters:
         columns.append({top: "Weight"} | {h: f"{share[i]:.1%}" for h, i in trials.items()})
     for texts in columns:
         right += _GAP + _column(ax, texts, bold, right)
     if model is not None:
-        numbers = {height: _numbers(model[:, i], digits) for height, i in trials.items()}
+        numbers = {
+            height: _numbers(model[:, i], digits, recipe.measure) for height, i in trials.items()
+        }
         right += _GAP + _column(ax, {top: f"Shrunken\n{level}"} | numbers, bold, right)
         for note in ax.texts[-len(numbers) - 1 :]:
             note.set_color(colour(0))

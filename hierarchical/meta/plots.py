@@ -34,10 +34,6 @@ _CONTOURS = (
 _GRID = 50
 
 
-def _estimable(recipe: MetaAnalysis) -> np.ndarray:
-    return recipe.counts.informative if recipe.counts else np.ones(len(recipe.table), bool)
-
-
 def own_intervals(recipe: MetaAnalysis, prob: float) -> np.ndarray:
     """The rows (estimate, lower, upper) of each trial alone, on the reader's scale."""
     from scipy.special import betaincinv, ndtri
@@ -53,14 +49,14 @@ def own_intervals(recipe: MetaAnalysis, prob: float) -> np.ndarray:
     ends = estimates + np.outer([0, 1, -1], ndtri(tail) * np.sqrt(variances))
     if isinstance(source, Estimates) and source.limits and prob == recipe.options["confidence"]:
         ends[1:] = source.limits
-    return np.where(_estimable(recipe), recipe.measure.natural(ends), np.nan)
+    return np.where(recipe.informative, recipe.measure.natural(ends), np.nan)
 
 
 def weights(fit: Fit) -> np.ndarray:
     """Each trial's share of the precision, at the median variance between trials."""
     recipe = meta_recipe(fit, pooled=False)
     between = np.median(between_studies(fit.draws))
-    precision = _estimable(recipe) / (recipe.trials.own()[1] + between)
+    precision = recipe.informative / (recipe.trials.own()[1] + between)
     return precision / (precision.sum() or 1)
 
 
@@ -111,7 +107,7 @@ def plot_funnel(
     from scipy.special import ndtri
 
     recipe = meta_recipe(fit)
-    measure, shown = recipe.measure, _estimable(recipe)
+    measure, shown = recipe.measure, recipe.informative
     pooled = np.median(mean_effect(recipe, fit.draws))
     expected = np.median(mean_effect(recipe, fit.draws, recipe.design.matrix), axis=0)
     estimates, variances = recipe.trials.own()
@@ -119,7 +115,7 @@ def plot_funnel(
     centre = 0.0
     if measure.null is None:
         measure, centre = measure._replace(name="log odds", link=Link.IDENTITY), pooled
-    depth = 1.08 * np.sqrt(variances).max()
+    depth = 1.08 * (errors if shown.any() else np.sqrt(variances)).max()
     reach = 1.08 * np.abs(np.r_[estimates, pooled] - centre).max(initial=2 * depth)
     with canvas(ax) as ax:
         ax.axhspan(0, depth, facecolor="0.96", edgecolor="0.7", lw=0.4, label="p < 0.01")

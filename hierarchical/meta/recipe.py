@@ -158,7 +158,7 @@ class MetaAnalysis(Synthesis):
         if self.pooling == "none":
             estimates = self.trials.own(always=True)[0]
             return [Effect("effect", defaults.unrelated(0, defaults.WIDE * self.unit, estimates))]
-        count = int(self.counts.informative.sum()) if self.counts else len(self.table)
+        count = int(self.informative.sum())
         count -= max(len(self.design.names), len(self.clusters or ()) - 1)
         sd = self.spread(builder, "effect_sd", count)
         return [Effect(self.exchangeable, Pooled(builder.model["effect_mean"], sd))]
@@ -173,7 +173,7 @@ class MetaAnalysis(Synthesis):
             return p[self.exchangeable] + rest
 
         estimates, variances = self.trials.own(always=True)
-        precisions = (self.counts.informative if self.counts else 1) / variances
+        precisions = self.informative / variances
         if self.clusters:
             own = self.evidence(builder, estimates, precisions, rest + p["effect_mean"])
             rest = rest + self._declare_clusters(builder, own)

@@ -188,7 +188,7 @@ def smallness(recipe: MetaAnalysis) -> np.ndarray:
 
 def can_test_size(recipe: MetaAnalysis) -> bool:
     """Whether there are enough trials, of unlike size, for `small_study_effects`."""
-    size = smallness(recipe)
+    size = smallness(recipe)[recipe.informative]
     return len(size) >= 3 + len(recipe.design.names) and np.ptp(size) > 1e-9 * size.max()
 
 

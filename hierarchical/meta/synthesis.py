@@ -53,6 +53,11 @@ class Synthesis(OutcomeRecipe):
         """The distribution of the data."""
         return "normal" if not self.counts else "binomial" if self.counts.binary else "Poisson"
 
+    @property
+    def informative(self) -> np.ndarray:
+        """The studies that say something of the effect."""
+        return self.counts.informative if self.counts else np.ones(len(self.subjects), bool)
+
     def points(self) -> np.ndarray:
         """Whether each study has each of the `outcome`, as (study, outcome)."""
         return np.ones((len(self.subjects), len(self.outcome())), bool)

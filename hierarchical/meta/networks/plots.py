@@ -31,7 +31,7 @@ def _sized(ax: "Axes") -> None:
     figure: Any = ax.figure
     inner: Any = ax.get_window_extent()
     whole: Any = ax.get_tightbbox()
-    whole = whole.padded(0.1 * figure.dpi)
+    whole = whole.padded(0.2 * figure.dpi)
     place: Any = [*(inner.min - whole.min) / whole.size, *inner.size / whole.size]
     figure.set_layout_engine("none")
     figure.set_size_inches(whole.size / figure.dpi)

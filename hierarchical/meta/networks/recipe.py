@@ -115,7 +115,7 @@ class Network(Synthesis):
 
     def declare(self, builder: ModelBuilder) -> None:
         layout, p = self.layout, builder.model.named_vars
-        precisions = layout.precisions * (self.counts.informative[:, None] if self.counts else 1)
+        precisions = layout.precisions * self.informative[:, None]
         spread = SPREAD * self.unit * (self.pooling == "partial")
         self.structure.declare(builder, precisions / (1 + precisions * spread**2))
         contrasts = [
