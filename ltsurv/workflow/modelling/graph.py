@@ -113,24 +113,36 @@ class ModelGraph:
 
         return self.cached(("posterior", prior, single), build).bind(self.distinct[0])
 
-    def constrain(self, values: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
-        """The free variables and Deterministics, from draws of the unconstrained values."""
-        given = {v.name: array for v, array in zip(self.values, values, strict=True)}
-        derived = [variable for variable in self.named if variable.name not in given]
+    def constrain(self, values: Sequence[np.ndarray | None]) -> dict[str, np.ndarray]:
+        """The free variables and Deterministics, from draws of the unconstrained values.
+
+        If those of the group effects are None, whatever has a value for each group is left out.
+        """
+        known = {
+            v: array for v, array in zip(self.values, values, strict=True) if array is not None
+        }
+        whole = len(known) == len(values)
+        named = self.named if whole else self.declared.shared_by_groups(self.named)
+        given = {v.name: array for v, array in known.items()}
+        derived = [variable for variable in named if variable.name not in given]
 
         def build() -> Batched:
-            return Batched(self.values, self.inputs, self.model.replace_rvs_by_values(derived))
+            return Batched(list(known), self.inputs, self.model.replace_rvs_by_values(derived))
 
         if derived:
-            arrays = self.cached("constrain", build).bind(self.data).outputs(values)
+            bound = self.cached(("constrain", whole), build).bind(self.data)
+            arrays = bound.outputs(list(known.values()))
             given |= {v.name: array for v, array in zip(derived, arrays, strict=True)}
-        return {variable.name: given[variable.name] for variable in self.named}
+        return {variable.name: given[variable.name] for variable in named}
 
-    def monitored(self, available: Iterable[str]) -> list[str]:
-        """The variables whose convergence is checked: the free ones, and effects as reported."""
+    def monitored(self, available: Iterable[str], *, exact: bool = True) -> list[str]:
+        """The variables whose convergence is checked: the free ones, and effects as reported.
+
+        Effects that allow it are taken to have been drawn ``exact``ly, and need no check.
+        """
         declared, present = self.declared, set(available)
         names = [rv.name for rv in self.free if rv.name not in declared.latent]
-        if not (names and declared.exact and self.origin.intact):
+        if not (names and exact and declared.exact and self.origin.intact):
             names += declared.effects()
         return [name for name in dict.fromkeys(names) if name in present]
 

@@ -207,6 +207,10 @@ class GroupTerms:
         """All that `contribution` reads, for the fitted table."""
         return self.inputs(self._table) | {factor.dim: factor.codes for factor in self.factors}
 
+    def fitted_matrices(self) -> list[np.ndarray]:
+        """Each term's `GroupTerm.matrix` of the fitted table."""
+        return [term.matrix(self._table) for term in self]
+
     def contribution(self, p: Mapping[str, Any], rows: Mapping[str, Any]) -> Any:
         """What the terms add to each row's predictor, given one draw ``p`` of the variables."""
         parts = []

@@ -17,6 +17,7 @@ GOOD_R_HAT = 1.01
 GOOD_ESS = 100
 """The lowest effective sample size that passes, for each chain."""
 _BY_CHANCE = 0.001
+_MOST_COPIED = 5_000_000
 
 
 class Diagnostics(NamedTuple):
@@ -181,10 +182,13 @@ def diagnose(
     Given a dict, with each variable's chains laid end to end, it names the worst parameters.
     """
     arrays = list(variables.values() if isinstance(variables, Mapping) else variables)
-    draws = np.concatenate([v.reshape(*diverging.shape, -1) for v in arrays], axis=2)
-    r_hat, bulk, tail = by_parameter(draws)
+    arrays = [values.reshape(*diverging.shape, -1) for values in arrays]
+    # Small variables share their passes, and a copy of a large one would double the memory.
+    if sum(values.size for values in arrays) < _MOST_COPIED:
+        arrays = [np.concatenate(arrays, axis=2)]
+    r_hat, bulk, tail = np.hstack([by_parameter(values) for values in arrays if values.size])
     # An element that never changes, such as a correlation matrix's diagonal, has no R-hat.
-    fixed = (draws == draws[:1, :1]).all(axis=(0, 1))
+    fixed = np.concatenate([v.min(axis=(0, 1)) == v.max(axis=(0, 1)) for v in arrays])
     varying = np.flatnonzero(~fixed if not fixed.all() else fixed)
 
     def name(position: int) -> str:

@@ -1,18 +1,18 @@
 """Choose a sampler, run it, and check the result."""
 
 from collections.abc import Sequence
-from math import prod
+from math import ceil, prod
 
 import numpy as np
 
-from .. import limits, parallel
+from .. import imports, limits, parallel
 from ..errors import SamplingError
 from ..modelling import MOST_WHITENED, FlatPosterior, ModelGraph
-from ..numerics import FEW, MOST_MODES, worth_having
+from ..numerics import FEW, MOST_MODES, diagnose, worth_having
 from ..seeds import Seed, generator
 from . import independence, multimodal, nuts
 from .independence import Chains
-from .runs import Run, Settings, checked, further, joined, side_by_side
+from .runs import LONGEST, Run, Settings, checked, further, joined, side_by_side
 
 _MOST_INDEPENDENT, _MOST_LATENT = 64, 24  # dimensions, and those among them that are group effects
 _LEAST_EFFICIENCY = 0.1
@@ -22,6 +22,8 @@ _FEWEST_LENGTHENED = 500  # draws a chain; fewer are a trial run, which should s
 _STUCK = 1.2  # an R-hat that more draws will not mend
 _COMPARABLE = (-4.0, 10.0)  # how far another peak may lie below or above the sampled one
 _MOVES = 3
+_MOST_ROWS_AT_ONCE = 3000
+_GIBBS_TUNE = 150  # sweeps
 
 Geometry = tuple[np.ndarray, np.ndarray] | None
 
@@ -37,7 +39,15 @@ def run(graph: ModelGraph, settings: Settings, seed: Seed) -> Run:
     )
     target.check_start()
     with parallel.one_blas_thread():
-        result = _try_independence(target, settings, rng) if settings.method != "nuts" else None
+        regression = graph.origin.intact and graph.declared.predictor is not None
+        # Proposals for the whole vector need no compiling, but the Gibbs sampler scales better.
+        small = not regression or target.rows <= _MOST_ROWS_AT_ONCE
+        result = None
+        if settings.method == "independence" or (settings.method == "auto" and small):
+            result = _try_independence(target, settings, rng)
+        wanted = settings.method == "gibbs" or (settings.method == "auto" and regression)
+        if not result and wanted and (result := _try_gibbs(target, settings, rng)):
+            return result
         result = result or _nuts_in_every_mode(target, settings, rng)
     found = result.diagnostics
     if len(target.modes) >= MOST_MODES:
@@ -90,6 +100,37 @@ def _try_independence(
         proposal, efficiency = proposal if several else batch.refined(patches=3), batch.efficiency
         thin = max(thin + (not mixed), independence.thinning_for(target, max(efficiency, 0.2)))
     return result if forced else None
+
+
+def _try_gibbs(target: FlatPosterior, settings: Settings, rng: np.random.Generator) -> Run | None:
+    """Run the Gibbs sampler, for longer if need be. If it fails, leave a small model to NUTS."""
+    graph, forced = target.graph, settings.method == "gibbs"
+    with imports.without_collection():
+        from .gibbs.sampler import prepared
+    if (sampler := prepared(graph, settings.chains, rng)) is None:
+        if forced:
+            raise SamplingError(
+                "The Gibbs sampler needs a multilevel regression with group terms, as its factory "
+                'made it, and coefficients whose priors have no bounds. Use method="auto".'
+            )
+        return None
+    cheap = target.rows <= _MOST_ROWS_AT_ONCE
+    thin, tune, first = 1 + cheap, settings.tune or _GIBBS_TUNE * (1 + cheap), True
+    longest, diverging = LONGEST * thin, np.zeros((settings.chains, settings.draws), bool)
+    while True:
+        draws = sampler.sample(settings.draws, thin, tune, climb=first)
+        found = diagnose(
+            {k: draws[k] for k in graph.monitored(draws, exact=False)}, diverging, graph.model
+        )
+        shortfall = max(found.shortfall, cheap * diverging.size / 4 / found.ess)
+        if not 1 < shortfall < np.inf or thin == longest or settings.draws < _FEWEST_LENGTHENED:
+            break
+        del draws
+        thin = min(longest, ceil(1.5 * thin * shortfall))
+        tune, first = _GIBBS_TUNE * thin, False
+    if cheap and not (forced or found.converged or settings.draws < _FEWEST_LENGTHENED):
+        return None
+    return Run("gibbs", draws, {"diverging": diverging}, {"sweeps_per_draw": thin}, found)
 
 
 def _nuts_in_every_mode(target: FlatPosterior, settings: Settings, rng: np.random.Generator) -> Run:

@@ -28,7 +28,7 @@ class Settings:
     target_accept: float | None = None
 
     def __post_init__(self) -> None:
-        check_choice("method", self.method, ("auto", "nuts", "independence"))
+        check_choice("method", self.method, ("auto", "nuts", "independence", "gibbs"))
         for name in ("draws", "chains", "tune"):
             value = getattr(self, name)
             if value is not None and not (isinstance(value, int | np.integer) and value > 0):

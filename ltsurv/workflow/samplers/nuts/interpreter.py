@@ -80,7 +80,9 @@ _doubles, _integers = _pointer_to(numba.float64), _pointer_to(numba.int64)
 
 
 @intrinsic
-def _call(_: Any, loop: Any, context: Any, data: Any, count: Any, strides: Any, extra: Any) -> Any:
+def call(_: Any, loop: Any, context: Any, data: Any, count: Any, strides: Any, extra: Any) -> Any:
+    """Call the C function at an address, with five whole numbers or addresses."""
+
     def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
         kind = ir.FunctionType(ir.IntType(32), [ir.IntType(64)] * 5)
         return builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), arguments[1:])
@@ -109,7 +111,7 @@ def play(size: int, z: Any, gradient: Any, result: Any, table: Any) -> int:
             operands[k] = step[2 + k] + (shift if step[2 + k] < 0 else 0)
         code, count = step[0], step[1]
         if code == Code.UFUNC:
-            if _call(step[10], step[11], origin, at + 8, at + 48, step[12]):
+            if call(step[10], step[11], origin, at + 8, at + 48, step[12]):
                 return 1
             continue
         a, b, c = _doubles(operands[0]), _doubles(operands[1]), _doubles(operands[2])

@@ -58,21 +58,13 @@ def record(problem: Problem) -> Callback | None:
         turned = [tape.product(root, Cells(z[:whitened]))] if whitened else []
         point = tape.apply(np.add, problem.centre, tape.join([*turned, Cells(z[whitened:])]))
 
-        prepare = partial(_prepare, gradient)
-        gradient, outputs, prepared = graphs.cached((gradient.key, "tape"), prepare)
+        gradient, tracer = graphs.cached((gradient.key, "tape"), partial(_prepare, gradient))
         known = dict(zip(gradient.data, problem.data, strict=True))
         for value, where, size in zip(gradient.values, problem.slices, problem.shapes, strict=True):
             if value.dtype != "float64":
                 raise Unsuited
             known[value] = Cells(point.addresses[where].reshape(size)) if where else np.zeros(size)
-        with np.errstate(all="ignore"):
-            for node in toposort(outputs):
-                inputs = [v.data if isinstance(v, Constant) else known[v] for v in node.inputs]
-                moving = any(isinstance(value, Cells) for value in inputs)
-                found = _translate(tape, node, inputs) if moving else prepared(node)(*inputs)
-                known.update(zip(node.outputs, found if node.nout > 1 else [found], strict=True))
-
-        log_density, *slopes = (v.data if isinstance(v, Constant) else known[v] for v in outputs)
+        log_density, *slopes = tracer(tape, known)
         sampled = sorted((w.start, i) for i, w in enumerate(problem.slices) if w)
         slope = tape.join([slopes[i] for _, i in sampled]).addresses
         turned = [tape.product(root.T, Cells(slope[:whitened]))] if whitened else []
@@ -81,10 +73,28 @@ def record(problem: Problem) -> Callback | None:
         return None
 
 
-def _prepare(gradient: Gradient) -> tuple[Gradient, list[Any], Callable[[Apply], Any]]:
-    """A gradient, its outputs in Ops that have instructions, and a store of NumPy functions."""
-    outputs = graphs.rebuild([gradient.log_density, *gradient.slopes], {}, ops.spell_out)
-    return gradient, graphs.rebuild(outputs, {}, _by_other_tests), cache(implementation)
+def _prepare(gradient: Gradient) -> tuple[Gradient, "Tracer"]:
+    return gradient, Tracer([gradient.log_density, *gradient.slopes])
+
+
+class Tracer:
+    """Some expressions, in Ops that have instructions, ready to go on any tape."""
+
+    def __init__(self, outputs: Sequence[Any]) -> None:
+        self._outputs = graphs.rebuild(
+            graphs.rebuild(outputs, {}, ops.spell_out), {}, _by_other_tests
+        )
+        self._in_numpy = cache(implementation)
+
+    def __call__(self, tape: Tape, known: dict[Any, Value]) -> list[Value]:
+        """Record them, given the values of their inputs."""
+        with np.errstate(all="ignore"):
+            for node in toposort(self._outputs):
+                inputs = [v.data if isinstance(v, Constant) else known[v] for v in node.inputs]
+                moving = any(isinstance(value, Cells) for value in inputs)
+                found = _translate(tape, node, inputs) if moving else self._in_numpy(node)(*inputs)
+                known.update(zip(node.outputs, found if node.nout > 1 else [found], strict=True))
+        return [v.data if isinstance(v, Constant) else known[v] for v in self._outputs]
 
 
 def _by_other_tests(op: Any, inputs: Sequence[Any]) -> Any:
@@ -113,6 +123,8 @@ def _translate(tape: Tape, node: Apply, inputs: list[Value]) -> Any:
         raise Unsuited
     if hasattr(op, "taped"):
         return op.taped(tape, *inputs)
+    if isinstance(op, basic.ScalarFromTensor | basic.TensorFromScalar):
+        return first
     if isinstance(op, Elemwise):
         return _elementwise(tape, node, inputs)
     if isinstance(op, CAReduce):

@@ -85,7 +85,12 @@ def _log1p(x: float) -> float:
     return _log(u) + (lost if abs(lost) < 1 else 0.0)
 
 
-_KERNELS = {"exp": _exp, "expm1": _expm1, "log": _log, "log1p": _log1p}
+KERNELS = {"exp": _exp, "expm1": _expm1, "log": _log, "log1p": _log1p}
+
+
+def fingerprint(use: str = "") -> str:
+    """A key for cached code that changes whenever these functions do."""
+    return sha256(Path(__file__).read_bytes() + use.encode()).hexdigest()
 
 
 class Vectorised(ps.UnaryScalarOp):
@@ -106,8 +111,7 @@ class Vectorised(ps.UnaryScalarOp):
 
 @register_funcify_and_cache_key(Vectorised)
 def _funcify(op: Vectorised, **_: Any) -> Any:
-    key = sha256(Path(__file__).read_bytes() + op.function.encode()).hexdigest()
-    return _KERNELS[op.function], key
+    return KERNELS[op.function], fingerprint(op.function)
 
 
 def vectorise(outputs: Sequence[Any]) -> list[Any]:
@@ -122,7 +126,7 @@ def vectorise(outputs: Sequence[Any]) -> list[Any]:
 
     def substitute(op: Any, inputs: Sequence[Any]) -> Any:
         ufunc = ops.ufunc_of(op, inputs) if on_array(op, inputs) else None
-        if ufunc and ufunc.__name__ in _KERNELS:
+        if ufunc and ufunc.__name__ in KERNELS:
             return Elemwise(Vectorised(ufunc.__name__))(*inputs)
         return None
 
