@@ -9,7 +9,17 @@ from .meta import *
 from .odes import growth, ode
 from .outcomes import new_group, predict
 from .plots import plot_shrinkage, plot_trajectories
-from .regressions import contrast, longitudinal, marginal_means, multilevel, rates, variance_shares
+from .regressions import (
+    contrast,
+    longitudinal,
+    marginal_means,
+    multilevel,
+    plot_effect,
+    plot_groups,
+    plot_residuals,
+    rates,
+    variance_shares,
+)
 
 __all__ = [
     "book",
@@ -22,6 +32,9 @@ __all__ = [
     "multilevel",
     "new_group",
     "ode",
+    "plot_effect",
+    "plot_groups",
+    "plot_residuals",
     "plot_shrinkage",
     "plot_trajectories",
     "predict",

@@ -10,7 +10,7 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from ltsurv.workflow.inputs import Prior, Table, defaults, shared
-from ltsurv.workflow.modelling import ModelBuilder
+from ltsurv.workflow.modelling import Link, ModelBuilder
 
 from . import responses
 from .discrete import binomial, negative_binomial, ordinal, poisson
@@ -35,6 +35,8 @@ class Family:
     """``(name, predictor, p, rows)``, where ``rows`` holds the `size`."""
     mean: Callable[..., np.ndarray]
     """``(centre, variance, p)``: for one trial or unit of exposure, given a Normal predictor."""
+    tails: Callable[..., tuple[Any, Any]]
+    """``(y, predictor, size, p)``: at one draw, the chances of less than ``y`` and of more."""
     noise: Callable[..., Any]
     """``(p, expected)``: the variance that a row with that mean adds, on the predictor's scale."""
     coefficients: str
@@ -118,6 +120,27 @@ def _t_variance(p: Any, _: float) -> np.ndarray:
         return p["sigma"] ** 2 * p["nu"] / np.maximum(p["nu"] - 2, 0)
 
 
+def _scipy_tails(name: str, parameters: Callable[..., tuple[Any, ...]]) -> Callable[..., Any]:
+    """`Family.tails` from one of SciPy's distributions, given ``(predictor, size, p)``."""
+
+    def tails(y: np.ndarray, *given: Any) -> tuple[Any, Any]:
+        from scipy import stats
+
+        law = getattr(stats, name)(*parameters(*given))
+        return law.cdf(y - (y.dtype.kind == "i")), law.sf(y)
+
+    return tails
+
+
+def _ordinal_tails(y: np.ndarray, logit: np.ndarray, _: Any, p: Any) -> tuple[Any, Any]:
+    edges, at = np.r_[-np.inf, cutpoints(p), np.inf], np.searchsorted(p["scores"], y)
+    return _expit(edges[at] - logit), _expit(logit - edges[at + 1])
+
+
+def _expit(logit: np.ndarray) -> np.ndarray:
+    return Link.LOGIT.natural(logit, np)
+
+
 def _lognormal(name: str, log_median: Any, p: Any, rows: Any) -> Outcome:
     mean = pt.exp(log_median + p["sigma"] ** 2 / 2)
     return Outcome(name, pm.LogNormal.dist(log_median, p["sigma"]), mean)
@@ -129,6 +152,7 @@ FAMILIES = {
         responses.measurements,
         outcome=lambda name, mu, p, _: Outcome(name, pm.Normal.dist(mu, p["sigma"]), mu),
         mean=lambda centre, variance, p: centre,
+        tails=_scipy_tails("norm", lambda mu, _, p: (mu, p["sigma"])),
         noise=lambda p, _: p["sigma"] ** 2,
         coefficients="differences in the mean",
         declare=_sigma,
@@ -139,6 +163,7 @@ FAMILIES = {
         responses.amounts,
         outcome=_lognormal,
         mean=lambda centre, variance, p: np.exp(centre + (variance + p["sigma"][:, None] ** 2) / 2),
+        tails=_scipy_tails("lognorm", lambda mu, _, p: (p["sigma"], 0, np.exp(mu))),
         noise=lambda p, _: p["sigma"] ** 2,
         coefficients="log ratios of the median",
         declare=_sigma,
@@ -151,6 +176,7 @@ FAMILIES = {
             name, pm.StudentT.dist(p["nu"], mu=mu, sigma=p["sigma"]), mu
         ),
         mean=lambda centre, variance, p: centre,
+        tails=_scipy_tails("t", lambda mu, _, p: (p["nu"], mu, p["sigma"])),
         noise=_t_variance,
         coefficients="differences in the centre",
         declare=_sigma_and_nu,
@@ -161,6 +187,7 @@ FAMILIES = {
         responses.successes,
         outcome=lambda name, logit, p, rows: binomial(name, rows["trials"], logit),
         mean=lambda centre, variance, p: logistic_normal(centre, variance),
+        tails=_scipy_tails("binom", lambda logit, n, p: (n, _expit(logit))),
         noise=lambda p, _: _LOGISTIC_VARIANCE,
         coefficients="log odds ratios",
         size="trials",
@@ -171,6 +198,7 @@ FAMILIES = {
         responses.counts,
         outcome=lambda name, log_rate, p, rows: poisson(name, _log_mean(log_rate, rows)),
         mean=lambda centre, variance, p: np.exp(centre + variance / 2),
+        tails=_scipy_tails("poisson", lambda log_rate, n, p: (n * np.exp(log_rate),)),
         noise=lambda p, expected: np.log1p(1 / expected),
         coefficients="log rate ratios",
         size="exposure",
@@ -183,6 +211,9 @@ FAMILIES = {
             name, _log_mean(log_rate, rows), p["kappa"]
         ),
         mean=lambda centre, variance, p: np.exp(centre + variance / 2),
+        tails=_scipy_tails(
+            "nbinom", lambda log_rate, n, p: (p["kappa"], _expit(np.log(p["kappa"] / n) - log_rate))
+        ),
         noise=lambda p, expected: np.log1p(1 / expected + 1 / p["kappa"]),
         coefficients="log rate ratios",
         declare=_kappa,
@@ -195,6 +226,7 @@ FAMILIES = {
         responses.grades,
         outcome=lambda name, logit, p, _: ordinal(name, logit, p["gaps"], p["sums"], p["scores"]),
         mean=lambda centre, variance, p: probabilities(centre, variance, p) @ p["scores"],
+        tails=_ordinal_tails,
         noise=lambda p, _: _LOGISTIC_VARIANCE,
         coefficients="log odds ratios of a higher category",
         declare=_gaps,

@@ -178,6 +178,22 @@ class Regression(OutcomeRecipe):
         first, slot = distinct_rows([0 * weights, *labels, *self.predictors(table).values()])
         return Table(table.frame.iloc[first]), np.bincount(slot, weights)
 
+    def quantile_residuals(self, fit: Fit, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+        """At one random draw, the fitted rows' predictors and their outcomes' normal scores."""
+        from scipy.special import ndtri
+
+        draw = rng.integers(fit.size)
+        one = {name: values[draw : draw + 1] for name, values in fit.draws.items()}
+        found = at_draws(lambda p, rows: [self.linear(p, rows)], one, self.fitted_rows())[0][0]
+        predictor, sizes = np.broadcast_to(found, len(self.table)), self.sizes(self.table)
+        p = {name: values[0] for name, values in one.items()} | dict(self.response.constants)
+        with np.errstate(over="ignore"):
+            below, above = self.family.tails(self.response.values, predictor, sizes, p)
+        tied, share = (1 - below - above).clip(0), rng.random(len(predictor))
+        below, above = below + share * tied, above + (1 - share) * tied
+        nearer = ndtri(np.minimum(below, above).clip(np.finfo(float).tiny))
+        return predictor, np.where(below < above, nearer, -nearer)
+
     def axes(self, kind: str) -> dict[str, Any]:
         several = kind == "probability" and "scores" in self.response.constants
         return {"category": list(self.response.levels or ())} if several else {}

@@ -219,5 +219,59 @@ def bambi(kind, draws):
     return min(float(ess.min()) for ess in az.ess(idata).data_vars.values()) / seconds, seconds
 
 
+def bambi_mixed(name, chains, draws):
+    """The least ESS and the seconds of a second fit in the process, by nutpie."""
+    import arviz as az
+    import bambi
+    import pandas as pd
+
+    data = Path(__file__).parents[2] / "data"
+    if name == "cbpp":
+        table = pd.read_csv(data / "cbpp.csv", dtype={"herd": str, "period": str})
+        formula, family = "p(incidence, size) ~ period + (1 | herd)", "binomial"
+    else:
+        table = pd.read_csv(data / "verbal_aggression.csv", dtype={"id": str})
+        formula = "r2['Y'] ~ Anger + Gender + btype + situ + (1 | id) + (1 | item)"
+        family = "bernoulli"
+
+    def fit(draws):
+        settings = {"chains": chains, "cores": 2, "random_seed": 1, "progressbar": False}
+        model = bambi.Model(formula, table, family=family)
+        return model.fit(draws=draws, tune=draws, inference_method="nutpie", **settings)
+
+    fit(20)
+    seconds, idata = timed(fit, draws)
+    return {
+        "ess": min(float(v.min()) for v in az.ess(idata).data_vars.values()),
+        "seconds": seconds,
+    }
+
+
+def multilevel(family, sizes):
+    """The seconds for a converged fit of simulated rows in groups of about 20, and peak memory."""
+    import numpy as np
+    import pandas as pd
+
+    import hierarchical as hi
+
+    def run(rows, **options):
+        rng = np.random.default_rng(1)
+        g, h = rng.integers(0, rows // 20, rows), rng.integers(0, 100, rows)
+        table = pd.DataFrame(rng.normal(size=(rows, 3)), columns=[*"abc"]).assign(g=g, h=h)
+        y = 0.3 * table.a + rng.normal(0, 0.7, rows // 20)[g] + rng.normal(0, 0.3, 100)[h]
+        table["y"] = rng.logistic(y) > 0 if family == "binomial" else rng.normal(y)
+
+        def fit():
+            model = hi.multilevel(table, "y ~ a + b + c + (1 | g) + (1 | h)", family=family)
+            return hi.fit(model, random_seed=1, progressbar=False, **options)
+
+        seconds, found = timed(fit)
+        assert options or found.diagnostics.converged, found.notes
+        return seconds
+
+    run(4000, draws=20)
+    return list(map(run, sizes)), peak_gigabytes()
+
+
 if __name__ == "__main__":
     print(json.dumps(globals()[sys.argv[1]](*json.loads(sys.argv[2]))))

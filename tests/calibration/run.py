@@ -33,6 +33,7 @@ from scipy import stats
 import ltsurv as lt
 
 DRAWS, THINNED = 250, 100
+METHODS = ("independence", "gibbs", "nuts")
 
 
 def _survival(family, **options):
@@ -116,7 +117,7 @@ def report(name, found, counts, cases):
     verdict = "**departs**" if adjusted < 0.05 / cases else "**failed**" * bool(counts["failed"])
     cells = [
         name,
-        ", ".join(f"{counts[k]} {k}" for k in ("independence", "nuts", "failed") if counts[k]),
+        ", ".join(f"{counts[k]} {k}" for k in (*METHODS, "failed") if counts[k]),
         str(counts["warned"]),
         f"{min(shrunk):.2f}",
         f"{np.mean(coverage):.1%} ({min(coverage):.1%} to {max(coverage):.1%})",

@@ -135,6 +135,26 @@ def reviews():
     }
 
 
+def regressions():
+    """Makers of multilevel regressions."""
+    sleep = hi.datasets.sleep()[:50].assign(half=lambda d: d.Days // 5)
+    answers, herds = hi.datasets.verbal_aggression().query("id <= 4"), hi.datasets.cbpp()[:20]
+
+    def regression(data, formula, family, **options):
+        return lambda: hi.multilevel(data, formula, family=family, **options)
+
+    return {
+        "nested_slopes": regression(
+            sleep, "Reaction ~ Days + (Days | Subject) + (1 | Subject:half)", "lognormal"
+        ),
+        "crossed_answers": regression(answers, "r2 ~ btype + (1 | id) + (1 | item)", "binomial"),
+        "graded_answers": regression(answers, "resp ~ mode + (mode || id)", "ordinal"),
+        "herd_rates": regression(
+            herds, "incidence ~ period + (1 | herd)", "negative_binomial", exposure="size"
+        ),
+    }
+
+
 def load(name, path):
     if name in SURVIVAL:
         return lt.load(path)
@@ -166,7 +186,7 @@ if __name__ == "__main__":
     folder, names, expected = Path(sys.argv[1]), sys.argv[2:], {}
     folder.mkdir()
     makers = {name: (lambda model=model: model) for name, model in models().items()} | variants()
-    makers |= reviews()
+    makers |= reviews() | regressions()
     for name in names or makers:
         fit = lt.fit(makers[name](), draws=60, chains=2, random_seed=1)
         fit.save(folder / f"{name}.nc")

@@ -71,7 +71,7 @@ def _evaluate(
     criterion: str,
     group: Any,
     folds: Any,
-    most: int,
+    most: int | None,
     executor: Any,
     seed: Any,
 ) -> dict[str, Any]:
@@ -123,7 +123,7 @@ def elpd(
     *,
     group: Any = None,
     folds: Any = 10,
-    max_refits: int = 10,
+    max_refits: int | None = None,
     executor: Any = None,
     random_seed: int = 0,
     progressbar: bool = True,
@@ -143,10 +143,10 @@ def elpd(
         their effects integrated out. For "loo", "waic" and "kfold".
     folds : int or array
         The number of folds, or each row's (with ``group``, each group's) fold.
-    max_refits : int
+    max_refits : int, optional
         LOO refits the model without each unit whose Pareto k is too high (above 0.7, or less with
         under 2,200 draws), worst first and up to this many, and sets its k to 0. It warns of any
-        that are left.
+        that are left. The default is 10, or 100 if a held-out group has effects of several factors.
     executor : optional
         A ``concurrent.futures`` executor or a Dask client for the refits.
     random_seed : int
@@ -177,7 +177,7 @@ def compare(
     *,
     group: Any = None,
     folds: Any = 10,
-    max_refits: int = 10,
+    max_refits: int | None = None,
     executor: Any = None,
     random_seed: int = 0,
     progressbar: bool = True,

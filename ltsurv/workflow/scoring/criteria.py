@@ -19,6 +19,7 @@ from .marginal import Marginal
 from .refits import refit
 
 _MOST_VARIANCE = 0.4  # of a unit's log-likelihood, for WAIC (Vehtari, Gelman and Gabry, 2017)
+_REFITS, _NEEDED_REFITS = 10, 100  # for a few odd units, and where most units may need one
 _MOST_REPAIRED = 10_000_000  # draws times rows at once
 
 
@@ -82,7 +83,7 @@ def _given_rest_of_group(fit: Fit, rows: np.ndarray) -> tuple[np.ndarray, np.nda
     return psis.within_and_held_out(np.ascontiguousarray(values.T))[1:]
 
 
-def loo(fit: Fit, units: Holdout, most_refits: int, seed: int, executor: Any) -> Scores:
+def loo(fit: Fit, units: Holdout, most_refits: int | None, seed: int, executor: Any) -> Scores:
     """Pareto-smoothed leave-one-out, repaired where the smoothing fails."""
     within, held_out, k = _statistics(fit, units, psis.within_and_held_out)
     observed, good_k = np.flatnonzero(units.counts), psis.good_k(fit.size)
@@ -91,6 +92,8 @@ def loo(fit: Fit, units: Holdout, most_refits: int, seed: int, executor: Any) ->
         for part in slices(len(flagged), _MOST_REPAIRED / fit.size) if flagged.size else []:
             some = flagged[part]
             held_out[some], k[some] = _given_rest_of_group(fit, observed[some])
+    if most_refits is None:
+        most_refits = _NEEDED_REFITS if units.beyond_integral else _REFITS
     refittable = fit.graph.origin.intact
     worst = np.argsort(-k)[: min((k > good_k).sum(), most_refits * refittable)]
     if worst.size:

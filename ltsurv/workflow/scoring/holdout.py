@@ -31,6 +31,8 @@ class Holdout:
     integrated : Factor or None
         The finest factor of which holding out a unit removes whole groups. Their effects are then
         integrated out.
+    beyond_integral : bool
+        Whether a unit holds whole groups of other factors too, whose effects only a refit removes.
     """
 
     dim: str
@@ -38,6 +40,7 @@ class Holdout:
     counts: np.ndarray
     codes: np.ndarray | None = None
     integrated: Factor | None = None
+    beyond_integral: bool = False
 
     @classmethod
     def rows(cls, fit: Fit, *, held_out: bool) -> "Holdout":
@@ -57,11 +60,12 @@ class Holdout:
                 "to which groups they belong. Leave group= out."
             )
         codes = labels.codes.astype(np.int64)
-        nested = next((factor for factor in integrable(fit) if factor.within(codes)), None)
+        nested = [factor for factor in integrable(fit) if factor.within(codes)]
         observed = np.bincount(codes, fit.likelihood.weights) > 0
         if observed.sum() < 2:
             raise ValueError("group= marks only one group, and at least two are needed.")
-        return cls("group", labels.categories, observed.astype(np.int64), codes, nested)
+        counts, finest = observed.astype(np.int64), next(iter(nested), None)
+        return cls("group", labels.categories, counts, codes, finest, len(nested) > 1)
 
     def without(self, weights: np.ndarray, removed: np.ndarray) -> np.ndarray:
         """The rows' weights once each unit has been removed ``removed`` times."""
