@@ -69,7 +69,7 @@ def test_a_herd_may_be_known_new_typical_or_averaged_over(herds):
     assert stats.kstest(fresh, "norm").pvalue > 1e-3
     assert risk(row, kind="observation").mean() == pytest.approx(population.mean(), abs=0.006)
     np.testing.assert_allclose(20 * risk({"period": 2}, kind="probability"), population, rtol=1e-5)
-    with pytest.raises(hi.DataError, match='no column "size".*a 1 gives the risk'):
+    with pytest.raises(hi.DataError, match=r'no column "size".*a 1 gives the risk'):
         risk({"period": 2})
 
 
@@ -156,28 +156,25 @@ def test_rates_average_over_their_groups_too():
 
 @pytest.mark.parametrize("group", ["school", "marker"])
 def test_a_new_group_of_any_factor_has_the_score_of_normal_theory(pupils, group):
-    table, p, found = pupils.recipe.table.frame, pupils.draws, []
-    score = hi.elpd(pupils, group=group)
+    table, sds = pupils.recipe.table.frame, {"school": 1, "school:room": 0.5, "marker": 0.5}
+    table = table.assign(marker=table.index % 12)
+    known = {f"{k}_sd": sd for k, sd in sds.items()} | {"sigma": 0.7}
+    priors = {k: hi.Prior("LogNormal", mu=np.log(sd), sigma=0.001) for k, sd in known.items()}
+    priors |= dict.fromkeys(["beta", "beta[Intercept]"], hi.Prior("Normal", sigma=2))
+    model = hi.multilevel(table, "y ~ x + (1 | school/room) + (1 | marker)", priors=priors)
+    score = hi.elpd(hi.fit(model, random_seed=1), group=group)
     assert not score.warning
-    # Given the SDs, a group's density given the rest is a ratio of two multivariate Normals.
-    labels = {
-        "school": table.school,
-        "school:room": 3 * table.school + table.room,
-        "marker": table.marker,
-    }
-    same = {k: np.equal.outer(v.to_numpy(), v.to_numpy()) for k, v in labels.items()}
-    design = np.c_[np.ones(120), table.x, table.arm == "_a", table.x * (table.arm == "_a")]
-    for i in range(0, 4000, 5):
-        covariance = sum(p[f"{k}_sd"][i] ** 2 * v for k, v in same.items()) + 20 * design @ design.T
-        precision = np.linalg.inv(covariance + p["sigma"][i] ** 2 * np.eye(120))
-        pull, row = precision @ table.y.to_numpy(), []
-        for own in table.groupby(group).indices.values():
-            block = precision[np.ix_(own, own)]
-            square = pull[own] @ np.linalg.solve(block, pull[own])
-            row.append((np.linalg.slogdet(block / (2 * np.pi))[1] - square) / 2)
-        found.append(row)
-    exact = np.log(800) - special.logsumexp(-np.array(found), axis=0)
-    np.testing.assert_allclose(score.elpd_i, exact, atol=0.5)
+
+    # A group's density given the rest is a ratio of two multivariate Normal densities.
+    labels = table.assign(**{"school:room": 3 * table.school + table.room})
+    covariance = 4 + 4 * np.outer(table.x, table.x) + 0.7**2 * np.eye(120)
+    covariance += sum(sd**2 * np.equal.outer(*[labels[k].to_numpy()] * 2) for k, sd in sds.items())
+
+    def density(kept):
+        return stats.multivariate_normal.logpdf(table.y[kept], cov=covariance[np.ix_(kept, kept)])
+
+    exact = [density(table.index) - density(table[group] != k) for k in table[group].unique()]
+    np.testing.assert_allclose(score.elpd_i, exact, atol=0.25)
 
 
 def test_groups_are_plotted_in_rank_order(herds):

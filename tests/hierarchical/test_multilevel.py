@@ -35,7 +35,7 @@ def published(name, priors=None):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_default_fits_agree_with_lme4_and_give_no_warning(name):
-    fit = hi.fit(published(name), draws=300 if name == "insteval" else 1000, random_seed=1)
+    fit = hi.fit(published(name), random_seed=1)
     expected, beta = R["lme4"][name], fit.draws["beta"]
     assert not fit.notes
     assert (abs(beta.mean(axis=0) - expected["beta"]) < 0.25 * beta.std(axis=0)).all()

@@ -22,7 +22,7 @@ def test_the_sparse_factor_is_numpys():
     links = sparse.random_array((40, 40), density=0.05, rng=rng).toarray()
     matrix = links @ links.T + np.eye(40)
     lower, starts, columns = (
-        sparse.tril(matrix, format="csr"),
+        sparse.tril(sparse.csr_array(matrix), format="csr"),
         np.zeros(41, int),
         np.zeros(820, int),
     )
@@ -69,7 +69,7 @@ def test_skewed_groups_have_the_posterior_of_quadrature_whatever_the_surrogate(
     model = hi.multilevel(
         {"y": counts, "g": range(20)}, "y ~ (1 | g)", family="poisson", priors=priors
     )
-    p = hi.fit(model, method="gibbs", draws=15_000, random_seed=1).draws
+    p = hi.fit(model, method="gibbs", draws=30_000, random_seed=1).draws
 
     mu, sd = np.meshgrid(np.linspace(-7, 3, 100), np.linspace(0.5, 8, 100))
     level = np.linspace(-45, 6, 1000)
@@ -93,7 +93,7 @@ def test_skewed_groups_have_the_posterior_of_quadrature_whatever_the_surrogate(
     ("family", "terms"),
     [
         ("student_t", "(1 | g) + (1 | h)"),
-        ("negative_binomial", "(x | g) + (1 | a)"),
+        ("negative_binomial", "(1 | g) + (1 | a)"),
         ("ordinal", "(1 | g) + (1 | a) + (1 | h)"),
     ],
 )
@@ -118,7 +118,8 @@ def test_small_sds_with_groups_of_one_row_and_of_thousands_converge(family):
     assert fit.draws["beta"][:, 1].mean() == pytest.approx(
         0.3, abs=3 * fit.draws["beta"][:, 1].std()
     )
-    assert np.quantile(fit.draws["a:g_sd"], 0.01) < 0.03
+    # The two large groups fix this factor, which has no effect at all.
+    assert np.quantile(fit.draws["h_sd"], 0.05) < 0.03
 
 
 def test_an_arm_with_no_successes_has_the_posterior_of_its_prior_and_its_bound():

@@ -122,7 +122,7 @@ def _try_gibbs(target: FlatPosterior, settings: Settings, rng: np.random.Generat
         found = diagnose(
             {k: draws[k] for k in graph.monitored(draws, exact=False)}, diverging, graph.model
         )
-        shortfall = max(found.shortfall, cheap * diverging.size / 4 / found.ess)
+        shortfall = max(found.shortfall, cheap * min(1000, diverging.size / 4) / found.ess)
         if not 1 < shortfall < np.inf or thin == longest or settings.draws < _FEWEST_LENGTHENED:
             break
         del draws

@@ -146,7 +146,7 @@ def elpd(
     max_refits : int, optional
         LOO refits the model without each unit whose Pareto k is too high (above 0.7, or less with
         under 2,200 draws), worst first and up to this many, and sets its k to 0. It warns of any
-        that are left. The default is 10, or 100 if a held-out group has effects of several factors.
+        that are left. The default is 10, or 100 for whole groups in a model of several factors.
     executor : optional
         A ``concurrent.futures`` executor or a Dask client for the refits.
     random_seed : int

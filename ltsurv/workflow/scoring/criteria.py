@@ -93,9 +93,10 @@ def loo(fit: Fit, units: Holdout, most_refits: int | None, seed: int, executor: 
             some = flagged[part]
             held_out[some], k[some] = _given_rest_of_group(fit, observed[some])
     if most_refits is None:
-        most_refits = _NEEDED_REFITS if units.beyond_integral else _REFITS
+        most_refits = _NEEDED_REFITS if units.doubtful_k < np.inf else _REFITS
     refittable = fit.graph.origin.intact
-    worst = np.argsort(-k)[: min((k > good_k).sum(), most_refits * refittable)]
+    doubtful = k > min(good_k, units.doubtful_k)
+    worst = np.argsort(-k)[: min(doubtful.sum(), most_refits * refittable)]
     if worst.size:
         removals = [(observed[[i]], np.ones(1, dtype=np.int64)) for i in worst]
         held_out[worst] = np.concatenate(refit(fit, units, removals, seed, executor))

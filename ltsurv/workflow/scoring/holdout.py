@@ -13,6 +13,7 @@ from ..parallel import in_threads, slices
 from ..results import Fit
 from .marginal import Marginal
 
+_NESTED_K, _CROSSED_K = 0.3, 0.5
 _CACHED = 400_000  # values of log-likelihood in one statistic, which makes several passes
 _BLOCK = 2_000_000  # values that a thread evaluates at once
 _SECTION = 40_000_000  # values held where evaluating each block apart would repeat work
@@ -31,8 +32,9 @@ class Holdout:
     integrated : Factor or None
         The finest factor of which holding out a unit removes whole groups. Their effects are then
         integrated out.
-    beyond_integral : bool
-        Whether a unit holds whole groups of other factors too, whose effects only a refit removes.
+    doubtful_k : float
+        A Pareto k above which to refit, though it passes. Smoothing understates the tails that come
+        from the effects of other factors, most of all where a unit holds whole groups of them.
     """
 
     dim: str
@@ -40,7 +42,7 @@ class Holdout:
     counts: np.ndarray
     codes: np.ndarray | None = None
     integrated: Factor | None = None
-    beyond_integral: bool = False
+    doubtful_k: float = np.inf
 
     @classmethod
     def rows(cls, fit: Fit, *, held_out: bool) -> "Holdout":
@@ -65,7 +67,9 @@ class Holdout:
         if observed.sum() < 2:
             raise ValueError("group= marks only one group, and at least two are needed.")
         counts, finest = observed.astype(np.int64), next(iter(nested), None)
-        return cls("group", labels.categories, counts, codes, finest, len(nested) > 1)
+        crossed = _CROSSED_K if len(integrable(fit)) > 1 else np.inf
+        doubtful = _NESTED_K if len(nested) > 1 else crossed
+        return cls("group", labels.categories, counts, codes, finest, doubtful)
 
     def without(self, weights: np.ndarray, removed: np.ndarray) -> np.ndarray:
         """The rows' weights once each unit has been removed ``removed`` times."""

@@ -150,7 +150,7 @@ class Layout:
         weighted.data *= np.repeat(weights, len(self.slopes))
         gram = sparse.csr_array(self._matrix.T @ weighted).sorted_indices()
         dense = np.hstack([(weighted.T @ fixed.T).T, (fixed * weights) @ fixed.T])
-        for block in map(Block._make, zip(*blocks, strict=True)):
+        for block in map(Block, *blocks):
             effects, last = block.ends[block.counts[0] - 1 :][:2]
             split, end = block.starts[[effects, last]]
             rows = np.repeat(block.where[:last], np.diff(block.starts[: last + 1])).astype(np.int64)

@@ -37,6 +37,7 @@ from .state import (
 _WALK = 3  # steps on the surrogate in each direction
 _WALKING = 0.04  # the share of moves that are a random walk, which needs no good surrogate
 _TAILS = 4  # a proposal's degrees of freedom, for each of its dimensions and one more
+_WARY = 5  # plain steps of the covariances for each walk that fails
 _CLEAR_GAIN = 2.0  # in log density, which a climbing chain always takes
 _STEP_RATE, _TURN_RATE = 0.35, 0.6  # the acceptance rates that tuning aims at
 
@@ -132,8 +133,7 @@ def _move_parameters(
     """Move a block's covariances, and any parameters of the family."""
     base, square = marginal(system, block, chain, np.int64(NOW))
     _find_noise(block, chain, block.ends[block.counts[0] - 1])
-    trusting = phase != SAMPLING or rng.random() < chain.trust[b]
-    if trusting:
+    if phase != SAMPLING or rng.random() < 2 * chain.trust[b]:
         copy(chain.point[NOW], chain.point[TRIAL])
         rise = _walk(system, block, chain, b, base + square, phase, rng) - (base + square)
         if rise != 0:
@@ -141,8 +141,9 @@ def _move_parameters(
             bar = min(bar, _CLEAR_GAIN) if phase == CLIMBING else bar
             taken, base = _carry(system, block, chain, base, bar)
             if phase != SAMPLING:
-                chain.trust[b] += 0.05 * (min(1.5 * taken, 1.25) - chain.trust[b])
-    exact = not trusting or phase == CLIMBING or (phase != SAMPLING and chain.trust[b] < 0.7)
+                chain.trust[b] += 0.03 * (taken - chain.trust[b])
+    # Where the surrogate is ever wrong, its walks may not leave a tail, and plain steps must.
+    exact = phase == CLIMBING or rng.random() < _WARY * (1 - chain.trust[b])
     for k in range(block.counts[1] if exact else block.counts[2]):
         copy(chain.point[NOW], chain.point[TRIAL])
         length, mirrored = _length(block, chain, k, chain.steps[b, k], phase, rng)

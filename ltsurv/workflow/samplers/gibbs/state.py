@@ -96,7 +96,7 @@ class Chain(NamedTuple):
     angles: np.ndarray
     """For each block and move, how far a proposal turns from the present toward a fresh draw."""
     trust: np.ndarray
-    """For each block, how often the covariances take a long walk on the surrogate."""
+    """For each block, how often a walk of the covariances on the surrogate is accepted."""
     sums: np.ndarray
     """Over the sweeps of a window, of each row's predictor, slope and curvature."""
 
