@@ -173,3 +173,5 @@ class Population(NamedTuple):
     """Whether all groups have the same prior."""
     to_latent: Callable[[], dict[str, TensorVariable]] = dict
     """The free variables in which the effects are sampled, as expressions of the effects."""
+    absent: np.ndarray | None = None
+    """The groups whose likelihood ignores these effects."""

@@ -53,6 +53,8 @@ class Effect(NamedTuple):
     """Whether the model reads its `logged` form, as it must if covariates multiply it."""
     known: Quadratic | None = None
     """What the data say of an effect that is declared alone, if that need not be measured."""
+    absent: np.ndarray | None = None
+    """The groups whose likelihood ignores it, so that their scores need no integral over it."""
 
 
 def group_effects(
@@ -139,7 +141,9 @@ def _normal(
 
     pooled = any(isinstance(effect.population, Pooled) for effect in effects)
     alike = not any(value.ndim for value in (*mean, *root.values()))
-    builder.populations.append(Population(factor, names, from_standard, pooled, alike, to_latent))
+    absent = effects[0].absent if len(effects) == 1 else None
+    population = Population(factor, names, from_standard, pooled, alike, to_latent, absent)
+    builder.populations.append(population)
     builder.latent += latent
 
 

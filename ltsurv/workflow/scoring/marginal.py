@@ -36,21 +36,21 @@ class Marginal:
         self._common = {v.name: draws[v.name] for v in common if v.name in draws}
         self._everyone = len(self.labels.categories)
         self._tolerance = min(_EACH, _TOTAL / self._everyone)
+        own = [each for each in declared.populations if each.factor is factor]
+        self._needed = np.ones((self._everyone, self._count), bool)  # by each group's likelihood
+        for axis, absent in enumerate(each.absent for each in own for _ in each.names):
+            if absent is not None:
+                self._needed[absent, axis] = False
         self._lost = np.zeros(self._everyone, bool)  # whether a search found no peak
 
     def __call__(self, groups: np.ndarray, without: np.ndarray | None = None) -> np.ndarray:
         """An array (draws, groups) for the groups at the given positions, ``without`` some rows."""
         codes = self.labels.codes.astype(np.int64)
         codes[[] if without is None else without] = -1
-        chosen, error = self._choose(groups, codes)
-        rules, every = ladder(self._count)[0], np.arange(self._size)
-        values = np.empty((self._size, len(groups)))
-        for level in np.unique(chosen):
-            some = chosen == level
-            values[:, some] = self._integrate(groups[some], codes, every, [rules[level]])[0]
-        # A rule that spans the prior needs no exact peak, and the others do.
-        lost = self._lost[groups] & ~np.array([rules[level].spans_prior for level in chosen])
-        error[lost | np.isnan(values).any(axis=0)] = np.inf
+        values, error = np.empty((self._size, len(groups))), np.empty(len(groups))
+        kinds = np.unique(self._needed[groups], axis=0, return_inverse=True)[1]
+        for some in (kinds == kind for kind in np.unique(kinds)):
+            values[:, some], error[some] = self._over_same_effects(groups[some], codes)
         if not error.sum() < _NOTICEABLE:
             worst = groups[np.argsort(-error)[: (error > self._tolerance).sum()]]
             names = listing(self.labels.categories[worst], 5)
@@ -63,6 +63,22 @@ class Marginal:
             )
         return values
 
+    def _over_same_effects(self, groups: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The integrals of groups that need the same effects, and their errors."""
+        chosen, error = self._choose(groups, codes)
+        rules, every = ladder(len(self._axes(groups)))[0], np.arange(self._size)
+        values = np.empty((self._size, len(groups)))
+        for level in np.unique(chosen):
+            some = chosen == level
+            values[:, some] = self._integrate(groups[some], codes, every, [rules[level]])[0]
+        # A rule that spans the prior needs no exact peak, and the others do.
+        lost = self._lost[groups] & ~np.array([rules[level].spans_prior for level in chosen])
+        error[lost | np.isnan(values).any(axis=0)] = np.inf
+        return values, error
+
+    def _axes(self, groups: np.ndarray) -> np.ndarray:
+        return np.flatnonzero(self._needed[groups[0]])
+
     def _probes(self) -> np.ndarray:
         """Evenly spaced draws, and the extremes of each scalar, such as the groups' SD."""
         scalars = [values for values in self._common.values() if values.ndim == 1]
@@ -71,7 +87,7 @@ class Marginal:
 
     def _choose(self, groups: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each group's place on the ladder of rules, and that rule's mean error."""
-        (rules, trusted), probes = ladder(self._count), self._probes()
+        (rules, trusted), probes = ladder(len(self._axes(groups))), self._probes()
         chosen, error = np.zeros(len(groups), int), np.zeros(len(groups))
         left = np.arange(len(groups))
         found = self._integrate(groups, codes, probes, rules[: trusted + 1])
@@ -93,7 +109,8 @@ class Marginal:
         self, groups: np.ndarray, codes: np.ndarray, draws: np.ndarray, rules: Sequence[Rule]
     ) -> np.ndarray:
         """An array (rules, draws, groups). ``codes`` holds each row's group, or -1."""
-        count, place = self._count, np.full(self._everyone + 1, -1)
+        axes, place = self._axes(groups), np.full(self._everyone + 1, -1)
+        count = len(axes)
         place[groups] = np.arange(len(groups))
         total = self._likelihood.by_group(place[codes], len(groups))
         # Groups that are not scored keep no rows, so any value will do for them.
@@ -105,6 +122,9 @@ class Marginal:
             def height(points: np.ndarray) -> np.ndarray:
                 repeated = {k: v[np.tile(some, len(points))] for k, v in self._common.items()}
                 own = points.reshape(-1, len(groups), count).transpose(0, 2, 1)
+                if count < self._count:
+                    own, needed = np.zeros((len(own), self._count, len(groups))), own
+                    own[:, axes] = needed
                 if self._alike:
                     effects = {k: v[:, spread] for k, v in self._to_effects(repeated, own).items()}
                 else:
@@ -112,7 +132,7 @@ class Marginal:
                 values = total(repeated | effects).reshape(points.shape[:2])
                 return np.where(values < np.inf, values, -np.inf) - (points**2).sum(axis=2) / 2
 
-            most = _CHUNK / (len(some) * self._everyone * count)
+            most = _CHUNK / (len(some) * self._everyone * self._count)
             return lambda points: np.vstack([height(points[s]) for s in slices(len(points), most)])
 
         # One thorough search, at one draw, gives every other draw its start.
@@ -135,7 +155,9 @@ class Marginal:
             return np.reshape(sums, (len(rules), many, -1))
 
         nodes = max(16, *(rule.size for rule in rules))
-        parts = slices(len(draws), min(_CHUNK / (nodes * self._everyone * count), len(draws) / 2))
+        parts = slices(
+            len(draws), min(_CHUNK / (nodes * self._everyone * self._count), len(draws) / 2)
+        )
         return np.concatenate(in_threads(integrate, parts, "Integrating group effects"), axis=1)
 
 
