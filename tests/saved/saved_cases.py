@@ -128,6 +128,7 @@ def reviews():
     return {
         "clustered_ratios": lambda: hi.meta_analysis(ratios, **limits, cluster="allocation"),
         "risk_ratios": lambda: hi.meta_analysis(bcg, *arms, measure="risk_ratio", study="study"),
+        "risk_differences": lambda: hi.meta_analysis(bcg, *arms, measure="risk_difference"),
         "proportions": lambda: hi.meta_analysis(bcg, events="cases_control", n="controls"),
         "network": lambda: hi.network(smoking, events="quit", n="n"),
         "network_means": lambda: hi.network(means, mean="mean", sd="sd", n="n", moderators="x"),

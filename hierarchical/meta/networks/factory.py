@@ -90,7 +90,7 @@ def network(
         With ``treatment_effect`` (:math:`d`) along ``treatment``, which leaves out the reference,
         and ``effect_sd`` (:math:`\tau`). Ratios are held as logarithms. Without consistency it has
         ``direct_effect`` along ``comparison``, and a split adds ``inconsistency``, the direct
-        effect less the indirect. ``study_contrast_1`` and so on are the trials' own effects.
+        effect less the indirect. ``contrast_1_deviation`` and so on are the random effects.
 
     Examples
     --------

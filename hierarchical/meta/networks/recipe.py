@@ -79,8 +79,7 @@ class Network(Synthesis):
         layout = self.layout
         arrays: dict[str, np.ndarray] = {}
         for j, contrast in enumerate(self.contrast_names):
-            if self.pooling != "partial":
-                arrays |= {f"{contrast}_{k}": part.matrix[:, j] for k, part in self.parts.items()}
+            arrays |= {f"{contrast}_{k}": part.matrix[:, j] for k, part in self.parts.items()}
             if self.counts:
                 loadings = zip(self.arm_names, layout.loadings[:, :, j].T, strict=True)
                 arrays |= {f"{arm}_{contrast}": loading for arm, loading in loadings}
@@ -96,12 +95,11 @@ class Network(Synthesis):
         return pt.add(*(matrix @ pt.atleast_1d(p[name]) for matrix, name in parts))
 
     def outcomes(self, p: Tensors, rows: Tensors) -> list[Outcome]:
-        contrasts = {
-            name: p[f"study_{name}"][rows["study"]]
-            if self.pooling == "partial"
-            else self._mean(p, [rows[f"{name}_{part}"] for part in self.parts])
-            for name in self.contrast_names
-        }
+        contrasts = {}
+        for name in self.contrast_names:
+            contrasts[name] = self._mean(p, [rows[f"{name}_{part}"] for part in self.parts])
+            if self.pooling == "partial":
+                contrasts[name] += p[f"{name}_deviation"][rows["study"]]
         if not self.counts:
             return [
                 estimated(name, value * rows[f"{name}_real"], rows[f"{name}_error"])
@@ -126,11 +124,11 @@ class Network(Synthesis):
             # As in a pairwise analysis, one mean is not counted against the studies.
             count = np.count_nonzero(precisions) - self.structure.matrix.shape[1] + 1
             sd = self.spread(builder, "effect_sd", count)
-            for j, name in enumerate(f"study_{name}" for name in self.contrast_names):
-                known = self.evidence(builder, layout.estimates[:, j], precisions[:, j])
-                effect = Effect(name, Pooled(contrasts[j], sd), known=known)
+            for j, name in enumerate(f"{name}_deviation" for name in self.contrast_names):
+                own = self.evidence(builder, layout.estimates[:, j], precisions[:, j], contrasts[j])
+                effect = Effect(name, Pooled(0.0, sd), known=own, absent=~layout.real[:, j])
                 group_effects(builder, self.studies, [effect])
-                contrasts[j] = p[name]
+                contrasts[j] += p[name]
             builder.exact = not self.counts
         if self.counts:
             shifts = [
