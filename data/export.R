@@ -21,6 +21,8 @@ write_table(data.frame(
   lower = c(0, cracks$days), upper = c(cracks$days, Inf), parts = c(cracks$fail, 167 - sum(cracks$fail))
 ), "turbine")
 
+write_table(with(imotor, data.frame(celsius = temp, hours = time, failed = status)), "motors")
+
 daily <- unclass(survexp.us)[, , "1990"]
 write_table(data.frame(
   age = as.integer(rownames(daily)), sex = rep(colnames(daily), each = nrow(daily)),

@@ -3,8 +3,10 @@
 from . import datasets, families, paper, workflow
 from .checks import (
     aalen_johansen,
+    auc,
     brier_score,
     calibration,
+    calibration_slope,
     concordance,
     kaplan_meier,
     nelson_aalen,
@@ -14,7 +16,7 @@ from .checks import (
 )
 from .distributions import LTE, LTW
 from .families import FAMILIES, Family, Shape, log_transform
-from .histories import start_stop
+from .histories import reconstruct, start_stop
 from .model import load, regression
 from .plots import (
     plot_calibration,
@@ -23,15 +25,19 @@ from .plots import (
     plot_family,
     plot_hazard,
     plot_incidence,
+    plot_life_stress,
     plot_mean_count,
     plot_predictive,
+    plot_probability,
     plot_proportional_hazards,
+    plot_ratio,
     plot_residuals,
     plot_states,
     plot_survival,
     plot_weibull,
 )
 from .predictions import (
+    Waning,
     contrast,
     cumulative_hazard,
     cumulative_incidence,
@@ -40,25 +46,32 @@ from .predictions import (
     mean,
     mean_count,
     quantile,
-    ratios,
     rmst,
     simulate,
     state_probability,
     survival,
     time_in_state,
 )
+from .reports import overview, ratios
 from .states import multistate, transition
 from .workflow import *
+from .workflow.ensembles import Average, Pooled, average, pool
 
 __all__ = [
     "FAMILIES",
     "LTE",
     "LTW",
+    "Average",
     "Family",
+    "Pooled",
     "Shape",
+    "Waning",
     "aalen_johansen",
+    "auc",
+    "average",
     "brier_score",
     "calibration",
+    "calibration_slope",
     "concordance",
     "contrast",
     "cumulative_hazard",
@@ -74,6 +87,7 @@ __all__ = [
     "mean_count",
     "multistate",
     "nelson_aalen",
+    "overview",
     "paper",
     "plot_calibration",
     "plot_coefficients",
@@ -81,17 +95,22 @@ __all__ = [
     "plot_family",
     "plot_hazard",
     "plot_incidence",
+    "plot_life_stress",
     "plot_mean_count",
     "plot_predictive",
+    "plot_probability",
     "plot_proportional_hazards",
+    "plot_ratio",
     "plot_residuals",
     "plot_states",
     "plot_survival",
     "plot_weibull",
+    "pool",
     "predictive_check",
     "proportional_hazards",
     "quantile",
     "ratios",
+    "reconstruct",
     "regression",
     "residuals",
     "rmst",

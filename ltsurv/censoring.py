@@ -113,6 +113,13 @@ def read_times(table: Table, options: Mapping[str, Any], happened: Any = None) -
     start = table.non_negative(entry)
     table.refuse(
         entry,
+        (start > 0) & (start == times.upper),
+        f'equals the exit in "{time}", with an event,',
+        "Dropping those rows would lose their events. Move the event before each a little earlier, "
+        "or this one a little later, as by half a day.",
+    )
+    table.refuse(
+        entry,
         (start > 0) & ((start >= times.last_seen) | ((start > lower) & (lower > 0))),
         f'is at or after the exit in "{time}"',
         "Entry and exit must be on one clock, with entry first. Correct or drop those rows.",

@@ -15,6 +15,7 @@ __all__ = [
     "life_table",
     "lung_transplants",
     "mgus",
+    "motors",
     "turbine",
     "veteran",
 ]
@@ -156,6 +157,22 @@ def lung_transplants() -> pd.DataFrame:
     204
     """
     return bundled.read("lung_transplants")
+
+
+def motors() -> pd.DataFrame:
+    """An accelerated test of 40 motors' insulation, at four temperatures. It is used at 130 °C.
+
+    Returns
+    -------
+    DataFrame
+        ``celsius``, ``hours`` and ``failed`` (1, or 0 if it was still running).
+
+    Examples
+    --------
+    >>> int(lt.datasets.motors()["failed"].sum())
+    17
+    """
+    return bundled.read("motors")
 
 
 def life_table() -> pd.DataFrame:

@@ -31,6 +31,7 @@ def regression(
     frailty: str | None = None,
     cure: str | bool | None = None,
     background_hazard: str | None = None,
+    external: Any = None,
     knots: int | Sequence[float] | None = None,
     scores: Mapping[str, Sequence[Any]] | None = None,
     priors: Mapping[str, Prior] | None = None,
@@ -82,6 +83,10 @@ def regression(
         A formula for the logit of the fraction that never has the event. True means ``"1"``.
     background_hazard : str, optional
         The column of expected hazards at exit. The family then describes the excess hazard.
+    external : DataFrame, optional
+        Counts from outside the study: of ``at_risk`` people alive at ``start``, ``survivors``
+        lasted until ``stop``. It has those columns, the covariates and any background hazard. It
+        informs the fit, and criteria do not score it.
     knots : int or list of float, optional
         For a spline: how many knots, or where. The hazard is constant after the last.
     scores : dict of str to list, optional

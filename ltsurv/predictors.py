@@ -11,6 +11,9 @@ from .workflow.evaluation import Draws, at_draws
 from .workflow.inputs import Design, Table
 from .workflow.modelling import log_of
 
+Inputs = Mapping[str, np.ndarray]
+"""Some rows of each design."""
+
 
 class Predictors(NamedTuple):
     """The designs "x", and perhaps "shape_x" and "cure_x", of a family before any cure."""
@@ -35,9 +38,9 @@ class Predictors(NamedTuple):
         cure = [rows["cure_x"] @ p["cure_beta"]] if "cure_x" in rows else []
         return [rows["x"] @ p["beta"], *shapes, *cure]
 
-    def at(self, draws: Draws, table: Table | None = None) -> list[np.ndarray]:
+    def at(self, draws: Draws, inputs: Inputs) -> list[np.ndarray]:
         """The same for every draw, each as (draws, rows) or (draws, 1)."""
-        return at_draws(self.__call__, draws, self.inputs(table))
+        return at_draws(self.__call__, draws, inputs)
 
     def _shapes(self, p: Mapping[str, Any], rows: Mapping[str, Any]) -> list[Any]:
         shapes = [p[shape.name] for shape in self.family.shapes]

@@ -10,6 +10,7 @@ import pytensor.tensor as pt
 from . import families, histories, review
 from .censoring import check_background, read_times, read_weights
 from .events import refuse_unread
+from .external import External
 from .families.spline import place_knots, spline
 from .families.transforms import log_transform, with_cure
 from .grouping import Grouping
@@ -67,6 +68,9 @@ class SurvivalRecipe(Recipe):
         self.design, self.times = self.designs["x"], self.pieces.times
         self.background = None if background is None else background[self.pieces.last_rows]
         self.strata = np.bincount(self.pieces.person, self.times.failed) > 0
+        self.external = None if get("external") is None else External(get("external"), self.options)
+        if self.external is not None:
+            self.options["external"] = self.external.table.frame
         self.uncured = self._baseline()
         self.family = with_cure(self.uncured) if "cure_x" in self.designs else self.uncured
         self.predictors = Predictors(self.uncured, self.designs, self.is_spline)
@@ -110,6 +114,11 @@ class SurvivalRecipe(Recipe):
             raise ValueError(
                 f'The "{self.family.name}" family has no shape parameter for shape_formula=. '
                 "Choose a family that has one, such as weibull."
+            )
+        if self.external and (self.factors or self.recurs):
+            raise ValueError(
+                "external= counts the survivors of one population. It cannot inform a model that "
+                "has groups or recurrent events."
             )
         if "cure_x" in self.designs and self.recurs:
             raise ValueError("One who has had an event is not cured. Drop cure=, or later rows.")
@@ -170,6 +179,8 @@ class SurvivalRecipe(Recipe):
             refuse_unread(self.table)
         if self.background is not None:
             check_background(get("background_hazard"), self.background, self.times)
+        if self.external:
+            self.external.vet(self.times.last_seen.max())
         if get("id") is None:
             if get("clock") is not None or get("recurrent"):
                 raise ValueError("clock= and recurrent= need id=, the column of people.")
@@ -197,6 +208,8 @@ class SurvivalRecipe(Recipe):
         events = present & self.times.failed if (present & self.times.failed).any() else present
         wanted = self.options.get("knots")
         knots = place_knots(self.times.typical[events], self.times.weights[events], wanted)
+        if self.external and not np.ndim(wanted):  # type: ignore[arg-type]
+            knots = np.r_[knots, self.external.knots(self.times.last_seen.max())]
         return spline(knots) if self.options["family"] == "spline" else log_transform(spline(knots))
 
     def declare_parameters(self, builder: ModelBuilder, part: str = "") -> None:
@@ -208,6 +221,15 @@ class SurvivalRecipe(Recipe):
         self.declare_parameters(builder)
         self.grouping.declare(builder, self.weights * self.strata)  # type: ignore[operator]
         declare_terms(builder, self, self.grouping, self.pieces.rows, self.pieces.person)
+        if self.external:
+            self.external.declare(builder, self.family, self.predictors)
+
+    @property
+    def tables(self) -> dict[str, Table]:
+        return super().tables | ({"external": self.external.table} if self.external else {})
+
+    def unscored_outcome(self) -> np.ndarray:
+        return self.external.counts if self.external else np.empty(0)
 
     def outcome(self) -> dict[str, np.ndarray]:
         observed = self.pieces.outcome()
@@ -238,6 +260,8 @@ class SurvivalRecipe(Recipe):
                 )
             )
             facts["Coding"] = f"event {event or 'none'}; censored {others or 'none'}"
+        if self.external:
+            facts["External"] = f"{self.external}, which criteria do not score"
         if self.recurs:
             clock = "the time since the last event" if self.resets else "calendar time"
             facts["Events"] = f"recur, on {clock}"

@@ -41,7 +41,7 @@ def test_imports_run_one_way(folder, allowed):
 
 LAYERS = [
     *(f"ltsurv.workflow.{name}" for name in ("evaluation", "numerics", "inputs", "modelling")),
-    *(f"ltsurv.workflow.{name}" for name in ("samplers", "results", "scoring")),
+    *(f"ltsurv.workflow.{name}" for name in ("samplers", "results", "scoring", "ensembles")),
     *(f"hierarchical.{name}" for name in ("outcomes", "regressions", "meta", "cvodes", "odes")),
 ]
 SOURCES = [

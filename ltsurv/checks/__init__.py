@@ -4,4 +4,4 @@ from .counting import aalen_johansen, nelson_aalen
 from .estimators import kaplan_meier
 from .predictive import predictive_check, residuals
 from .proportional import proportional_hazards
-from .scores import brier_score, calibration, concordance
+from .scores import auc, brier_score, calibration, calibration_slope, concordance

@@ -1,6 +1,6 @@
 """Estimates from counts of events and of people at risk: Nelson-Aalen and Aalen-Johansen."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from ..states import MultistateRecipe, multistate_recipe
 from ..workflow import Fit
 from ..workflow.numerics import as_coordinate
 from ..workflow.parallel import slices
-from .estimators import estimate, groups_of
+from .estimators import estimate, groups_of, labelled
 
 _TOGETHER = 4096  # times whose matrices are multiplied at once
 
@@ -76,7 +76,7 @@ def observed_incidence(recipe: MultistateRecipe, pieces: Pieces, state: int) -> 
     return found._replace(values=found.values[:, -1:])
 
 
-def aalen_johansen(fit: Fit, by: str | None = None) -> pd.DataFrame:
+def aalen_johansen(fit: Fit, by: str | list[str] | None = None) -> pd.DataFrame:
     r"""The nonparametric estimate of the share in each state, from the rows of a multi-state fit.
 
     It is :math:`\hat p(t) = p(0) \prod_{t_j \le t} (I + \Delta \hat A_j)`, where
@@ -100,7 +100,7 @@ def aalen_johansen(fit: Fit, by: str | None = None) -> pd.DataFrame:
     for label, rows in groups_of(recipe.table, by).items():
         time, values = observed_states(recipe, recipe.rows.of_rows(rows).merged())
         columns = {"time": time.repeat(len(labels)), "state": np.tile(labels, len(time))}
-        parts.append(_labelled(by, label, columns | {"probability": values.ravel()}))
+        parts.append(labelled(by, label, columns | {"probability": values.ravel()}))
     return pd.concat(parts, ignore_index=True)
 
 
@@ -111,7 +111,7 @@ def counted(sample: Lifetimes) -> dict[str, np.ndarray]:
     return {"time": time, "at_risk": at_risk, "events": events, "cumulative_hazard": hazard}
 
 
-def nelson_aalen(fit: Fit, by: str | None = None) -> pd.DataFrame:
+def nelson_aalen(fit: Fit, by: str | list[str] | None = None) -> pd.DataFrame:
     r"""The nonparametric cumulative hazard, :math:`\sum_{t_j \le t} d_j / n_j`, of a fit's rows.
 
     It follows the table's times and counts every event, so for recurrent ones it is their mean
@@ -134,19 +134,12 @@ def nelson_aalen(fit: Fit, by: str | None = None) -> pd.DataFrame:
     for label, rows in groups_of(recipe.table, by).items():
         pieces = recipe.rows.of_rows(rows).merged()
         if not isinstance(recipe, MultistateRecipe):
-            parts.append(_labelled(by, label, counted(pieces.calendar)))
+            parts.append(labelled(by, label, counted(pieces.calendar)))
             continue
         for move in recipe.states.moves:
             own = pieces.take(recipe.states.current[pieces.rows] == move[0])
             made = recipe.states.entered[own.last_rows] == move[1]
             sample = own.calendar._replace(upper=np.where(made, own.calendar.upper, np.inf))
             name = {"transition": recipe.states.name(move)}
-            parts.append(_labelled(by, label, name | counted(sample)))
+            parts.append(labelled(by, label, name | counted(sample)))
     return pd.concat(parts, ignore_index=True)
-
-
-def _labelled(by: Any, label: Any, columns: dict[str, Any]) -> pd.DataFrame:
-    table = pd.DataFrame(columns)
-    if by is not None:
-        table.insert(0, by, pd.Series([label]).repeat(len(table)).to_numpy(), allow_duplicates=True)
-    return table

@@ -7,9 +7,13 @@ import pandas as pd
 
 from ..censoring import Lifetimes
 from ..predictions.cohort import survival_recipe
+from ..recipe import SurvivalRecipe
 from ..workflow import Fit
-from ..workflow.errors import ReliabilityWarning, warn
+from ..workflow.errors import ReliabilityWarning, check_choice, listing, warn
 from ..workflow.inputs import Table
+from .ranking import normal_reach
+
+_COLUMNS = ("time", "event", "event_value", "censored", "entry", "id", "recurrent", "weights")
 
 
 class Steps(NamedTuple):
@@ -108,17 +112,56 @@ def censoring(sample: Lifetimes) -> Steps:
 
 
 def groups_of(table: Table, by: Any) -> dict[Any, np.ndarray]:
-    """The positions of the rows that have each label, or of all rows under the key None."""
+    """The positions of the rows that have each label, or of all rows under the key None.
+
+    A list of columns gives tuples of labels.
+    """
     if by is None:
         return {None: np.arange(len(table))}
+    if isinstance(by, list):
+        found: dict[Any, np.ndarray] = {(): np.arange(len(table))}
+        for labels in map(Table(table.frame).groups, by):
+            found = {
+                (*key, labels.categories[code]): rows[labels.codes[rows] == code]
+                for key, rows in found.items()
+                for code in np.unique(labels.codes[rows])
+            }
+        return found
     labels = Table(table.frame).groups(by)
     order = np.argsort(labels.codes, kind="stable")
     parts = np.split(order, np.cumsum(np.bincount(labels.codes))[:-1])
     return dict(zip(labels.categories, parts, strict=True))
 
 
-def kaplan_meier(fit: Fit, by: str | None = None) -> pd.DataFrame:
-    r"""The nonparametric estimate of survival from the rows of a fit.
+def labelled(by: Any, label: Any, columns: dict[str, Any]) -> pd.DataFrame:
+    """One group's estimate, after its labels."""
+    table = pd.DataFrame(columns)
+    pairs = list(zip(by, label, strict=True)) if isinstance(by, list) else [(by, label)]
+    for name, value in reversed(pairs) if by is not None else ():
+        table.insert(0, name, pd.Series([value]).repeat(len(table)).to_numpy(), True)
+    return table
+
+
+def _recipe_of(data: Any, columns: dict[str, Any]) -> SurvivalRecipe:
+    """That of a fit, or of a table with the ``columns`` that `regression` would take."""
+    if isinstance(data, Fit):
+        if columns:
+            raise TypeError(f"A fit knows its columns. Leave out {listing(columns)}.")
+        return survival_recipe(data)
+    for name in columns:
+        check_choice("column", name, _COLUMNS)
+    if "time" not in columns:
+        raise TypeError("Pass a fit, or a table with time= and event= as for regression.")
+    options = dict.fromkeys(_COLUMNS) | {"formula": "1", "family": "exponential"}
+    recipe = SurvivalRecipe(data, options | columns)
+    recipe.vet()
+    return recipe
+
+
+def kaplan_meier(
+    fit: Any, by: str | list[str] | None = None, *, prob: float = 0.95, **columns: Any
+) -> pd.DataFrame:
+    r"""The nonparametric estimate of survival from a table, or from the rows of a fit.
 
     It is :math:`\hat S(t) = \prod_{t_j \le t} (1 - d_j / n_j)`, with weights and delayed entry.
     With left- or interval-censored rows it is Turnbull's estimate: :math:`d_j` and :math:`n_j`
@@ -127,30 +170,41 @@ def kaplan_meier(fit: Fit, by: str | None = None) -> pd.DataFrame:
 
     Parameters
     ----------
-    fit : Fit
-    by : str, optional
-        A column. Each of its values gets a curve.
+    fit : Fit or DataFrame
+    by : str or list of str, optional
+        One column or several. Each of their values gets a curve.
+    prob : float
+        The probability within the interval, which is Greenwood's on the scale of
+        :math:`\log(-\log S)`. Turnbull's estimate has none.
+    **columns
+        For a table: ``time=``, ``event=`` and the other options of `regression` that describe the
+        outcome.
 
     Returns
     -------
     DataFrame
-        ``by`` if given, then ``time``, ``at_risk``, ``events`` and ``survival``.
+        ``by`` if given, then ``time``, ``at_risk``, ``events``, ``survival``, ``lower``, ``upper``.
 
     Examples
     --------
-    >>> fit = lt.fit(lt.regression(lt.datasets.veteran(), time="time", event="status"))
-    >>> lt.kaplan_meier(fit).head(2).round(3)
-       time  at_risk  events  survival
-    0   1.0    137.0     2.0     0.985
-    1   2.0    135.0     1.0     0.978
+    >>> lt.kaplan_meier(lt.datasets.veteran(), time="time", event="status").head(2).round(3)
+       time  at_risk  events  survival  lower  upper
+    0   1.0    137.0     2.0     0.985  0.943  0.996
+    1   2.0    135.0     1.0     0.978  0.934  0.993
     """
-    recipe, parts = survival_recipe(fit), []
+    recipe, parts, reach = _recipe_of(fit, columns), [], normal_reach(prob)
     for label, rows in groups_of(recipe.table, by).items():
-        columns = estimate(recipe.until_first_event(rows).times)._asdict()
-        if not columns.pop("settled"):
+        sample = recipe.until_first_event(rows).times
+        steps = _, at_risk, events, survival, settled = estimate(sample)
+        if not settled:
             warn(
                 "Turnbull's estimate is still moving. Round the bounds to fewer values.",
                 ReliabilityWarning,
             )
-        parts.append(pd.DataFrame(columns if by is None else {by: label} | columns))
+        with np.errstate(all="ignore"):
+            se = np.sqrt(np.cumsum(events / (at_risk * (at_risk - events)))) / -np.log(survival)
+        se = np.where(sample.bracketed.any(), np.nan, se)
+        found = dict(zip(Steps._fields[:-1], steps, strict=False))
+        found |= {"lower": survival ** np.exp(reach * se), "upper": survival ** np.exp(-reach * se)}
+        parts.append(labelled(by, label, found))
     return pd.concat(parts, ignore_index=True)

@@ -151,11 +151,7 @@ def proportional_hazards(fit: Fit) -> pd.DataFrame:
     g = cox.failed_before - np.average(cox.failed_before, weights=cox.events)
     level, (_, score, mixed), curved = (cox.scores(g**power) for power in range(3))
     variance = curved.information - mixed @ np.linalg.solve(level.information, mixed)
-    terms = {}
-    for factors, columns in design.coding.terms:
-        names = {design.coding.names[column] for column in columns}
-        if own := [i for i, name in enumerate(design.names) if name in names]:
-            terms[":".join(each.text for each in factors)] = own
+    terms = {text: columns for text, columns, _ in design.terms}
     found = {}
     for term, own in (terms | {"all terms": list(range(len(score)))}).items():
         chi2 = score[own] @ np.linalg.pinv(variance[np.ix_(own, own)], hermitian=True) @ score[own]

@@ -1,5 +1,6 @@
 """The people whom a check sets against a fit: their outcomes, and the rows that predict them."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,8 @@ from ..states import MultistateRecipe
 from ..workflow import Fit
 from ..workflow.errors import listing
 from ..workflow.inputs import Table
+from .estimators import censoring
+from .folds import Fold
 
 
 def refuse_net(recipe: Any, life_table: Any) -> None:
@@ -37,15 +40,6 @@ def unfitted(fit: Fit, choice: Frailty = None, default: Frailty = "average") -> 
     return choice or (default if fit.recipe.factors else None)
 
 
-def scored_rows(fit: Fit, new: Any) -> tuple[Table, Pieces]:
-    """The fitted table or a held-out one, and its outcomes."""
-    recipe = history_recipe(fit)
-    if new is None:
-        return recipe.table, recipe.rows
-    table = Table(new)
-    return table, recipe.read(table)[1]
-
-
 def along(fit: Fit, pieces: Pieces, **options: Any) -> Cohort:
     """Some fitted pieces from their entry, each with the covariates of its whole spell."""
     recipe = survival_recipe(fit)
@@ -63,37 +57,84 @@ def log_risk(people: Cohort, time: float) -> np.ndarray:
 
 
 class Forecasts(NamedTuple):
-    """For each person: when their outcome was settled, if it was the event, and their risks."""
+    """For each person: when their outcome was settled, if it was the event, and their risk."""
 
+    horizon: float
     sample: Lifetimes
     wanted: np.ndarray
-    risks: np.ndarray
+    risk: np.ndarray
+    fold: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Forecasts":
+        """Some of the people."""
+        arrays = (values[rows] for values in (self.wanted, self.risk, self.fold))
+        return Forecasts(self.horizon, self.sample.take(rows), *arrays)
+
+    def outcomes(self) -> tuple[np.ndarray, np.ndarray]:
+        """Who had the event by the horizon, and the inverse of each one's chance of being seen."""
+        sample, lost = self.sample, censoring(self.sample)
+        settled = sample.upper <= self.horizon
+        seen = lost.at(np.minimum(sample.upper, self.horizon), "left")
+        known = (settled | (sample.lower >= self.horizon)) & (seen > 0)
+        inverse = np.divide(lost.at(sample.entry), seen, out=np.zeros(len(seen)), where=known)
+        return settled & self.wanted, inverse
 
 
-def forecasts(fit: Fit, new: Any, state: Any, at: np.ndarray, **options: Any) -> Forecasts:
+def forecasts(
+    fit: Fit, folds: Callable[[], list[Fold]], at: np.ndarray, state: Any, **options: Any
+) -> list[Forecasts]:
     """Each person's chance of the event by each time, from what was known at their entry."""
     recipe = history_recipe(fit)
     refuse_net(recipe, options["life_table"])
-    table, pieces = scored_rows(fit, new)
     options |= {"frailty": unfitted(fit, options["frailty"]), "random_seed": 0}
-    if isinstance(recipe, MultistateRecipe):
-        target = _target(recipe, state)
-        rows, sample, wanted = _until_settled(recipe, table, pieces, target)
-        movers = Population(
-            fit, table.frame, sample.entry, paths=Paths.single(table, rows), **options
-        )
+    target = _target(recipe, state)
+    samples, wanted, risks = zip(*(_of_fold(*f, target, at, options) for f in folds()), strict=True)
+    sample = Lifetimes(*map(np.concatenate, zip(*samples, strict=True)))
+    fold = np.repeat(np.arange(len(wanted)), list(map(len, wanted)))
+    return [
+        Forecasts(time, sample, np.concatenate(wanted), risk, fold).take(_followed(sample, time))
+        for time, risk in zip(at, np.concatenate(risks).T, strict=True)
+    ]
+
+
+def _of_fold(
+    fit: Fit, table: Table, pieces: Pieces, target: int | None, at: np.ndarray, options: Any
+) -> tuple[Lifetimes, np.ndarray, np.ndarray]:
+    if target is not None:
+        rows, sample, wanted = _until_settled(history_recipe(fit), table, pieces, target)
+        paths = Paths.single(table, rows)
+        movers = Population(fit, table.frame, sample.entry, paths=paths, **options)
         risks = posterior_mean(movers, movers.quantity(Measure("incidence", [target], at)))
-        return Forecasts(sample, wanted, risks.clip(0, 1)[movers.kind])
-    if state is not None:
-        raise ValueError("This model has one kind of event. Leave state= out.")
+        return sample, wanted, risks.clip(0, 1)[movers.kind]
     first = pieces.first()
     paths = Paths.single(table, first.rows)
     people = Cohort(fit, table.frame, first.times.entry, paths=paths, **options)
     risk = Quantity(lambda m, *_: -np.expm1(m.log_sf(at[None, :, None])), at.size, smooth="itself")
-    return Forecasts(first.times, first.times.failed, posterior_mean(people, risk)[people.kind])
+    return first.times, first.times.failed, posterior_mean(people, risk)[people.kind]
 
 
-def _target(recipe: MultistateRecipe, state: Any) -> int:
+def _followed(sample: Lifetimes, horizon: float) -> np.ndarray:
+    """Which rows were under observation before the horizon. Their state there must be clear."""
+    if not sample.entry.min() < horizon <= sample.last_seen.max():
+        raise ValueError(
+            f"horizon={horizon:g} is outside the follow-up, which runs from "
+            f"{sample.entry.min():g} to {sample.last_seen.max():g}. Choose a time within it."
+        )
+    astride = sample.bracketed & (sample.lower < horizon) & (sample.upper > horizon)
+    if astride.any():
+        raise ValueError(
+            f"horizon={horizon:g} falls inside the interval of {astride.sum():,} rows, whose state "
+            "is then unknown. Choose a time at which all were inspected (these rows' intervals end "
+            f"at {listing(np.unique(sample.upper[astride]).tolist(), 4)}), or use plot_predictive."
+        )
+    return (sample.entry < horizon) & (sample.last_seen > sample.entry) & (sample.weights > 0)
+
+
+def _target(recipe: Any, state: Any) -> int | None:
+    if not isinstance(recipe, MultistateRecipe):
+        if state is not None:
+            raise ValueError("This model has one kind of event. Leave state= out.")
+        return None
     labels = recipe.states.labels
     entered = [labels[s] for s in sorted({target for _, target in recipe.states.moves})]
     if state not in entered:

@@ -11,46 +11,12 @@ from ..predictions.cohort import Cohort, number, numbers
 from ..predictions.frailties import Frailty
 from ..predictions.paths import Paths
 from ..workflow import Fit
-from ..workflow.errors import DataError, listing
-from .estimators import censoring
-from .samples import all_cause_recipe, forecasts, log_risk, scored_rows, unfitted
+from ..workflow.errors import DataError
+from .folds import folds_of
+from .ranking import Estimate, harrell, normal_reach
+from .samples import Forecasts, all_cause_recipe, forecasts, log_risk, unfitted
 
-
-def _below_and_equal(
-    ranks: np.ndarray, weights: np.ndarray, count: np.ndarray, asked: np.ndarray
-) -> np.ndarray:
-    """Among the first ``count`` items, the weight of those ranked below ``asked``, and equal to it.
-
-    This is a wavelet matrix: each bit of the rank narrows every query's range at once.
-    """
-    low, high, below = np.zeros_like(count), count, np.zeros(len(count))
-    for bit in reversed(range(int(ranks.max()).bit_length())):
-        zero, one = (ranks >> bit) & 1 == 0, (asked >> bit) & 1 == 1
-        zeros, mass = np.r_[0, np.cumsum(zero)], np.r_[0, np.cumsum(weights * zero)]
-        below += one * (mass[high] - mass[low])
-        low, high = (np.where(one, zeros[-1] + end - zeros[end], zeros[end]) for end in (low, high))
-        ranks, weights = (np.r_[values[zero], values[~zero]] for values in (ranks, weights))
-    mass = np.r_[0, np.cumsum(weights)]
-    return np.array([below, mass[high] - mass[low]])
-
-
-def harrell(sample: Lifetimes, risk: np.ndarray) -> float:
-    """The share of pairs, whose order is known, in which the higher risk failed first."""
-    ranks = np.unique(risk, return_inverse=True)[1]
-    failed = sample.failed
-    counts = np.zeros(3)
-    # Two events at one time have no order, and one censored at that time has outlived them.
-    outlived = np.where(sample.lower == sample.upper, np.nextafter(sample.lower, 0), sample.lower)
-    for sign, key in [(1, outlived), (-1, sample.entry)][: 1 + sample.entry.any()]:
-        order = np.argsort(-key)
-        count = np.searchsorted(-key[order], -sample.upper[failed], "right")
-        weights = sample.weights[order]
-        pairs = _below_and_equal(ranks[order], weights, count, ranks[failed])
-        every = np.r_[0, np.cumsum(weights)][count]
-        counts += sign * (np.array([*pairs, every]) @ sample.weights[failed])
-    if not counts[2]:
-        raise DataError("No two rows have a known order of failure, so concordance is undefined.")
-    return float((counts[0] + counts[1] / 2) / counts[2])
+_STEPS = 100
 
 
 def concordance(
@@ -58,10 +24,14 @@ def concordance(
     new: Any = None,
     *,
     horizon: float | None = None,
+    folds: Any = 10,
+    prob: float = 0.95,
     frailty: Frailty = None,
     life_table: Any = None,
     draws: int | None = None,
-) -> float:
+    executor: Any = None,
+    random_seed: int = 0,
+) -> Estimate:
     """Harrell's C: how often, of two at risk together, the one who failed was ranked riskier.
 
     Risk is the posterior mean log cumulative hazard at the horizon. Tied risks count a half, so 0.5
@@ -72,16 +42,28 @@ def concordance(
     ----------
     fit : Fit
     new : DataFrame, optional
-        Held-out rows, with their outcomes. The default is the fitted rows, which flatters a model.
+        Held-out rows, with their outcomes. Without them, the fitted people are cross-validated.
     horizon : float, optional
         It matters only if curves cross. The default is the mean observed time.
+    folds : int, array or None
+        As in `elpd`. People are ranked within their fold, by a fit that has not seen it. The scores
+        share these refits. None scores the fit on its own rows, which flatters it.
+    prob : float
+        The probability within the interval, which allows for the sample of people, and holds the
+        predictions fixed.
     frailty : {"average", "known"}, optional
-        The default averages over groups, since a group's own effect was fitted to its outcomes.
-        "known" is fair only for ``new`` people in the fitted groups.
+        The default averages over groups. "known" scores new people in the fitted groups.
     life_table : DataFrame, optional
         As in `survival`. A relative-survival fit needs it.
     draws : int, optional
-        The number of draws to average over. The default is all.
+        The number of draws to average over.
+    executor, random_seed : optional
+        As in `elpd`.
+
+    Returns
+    -------
+    float
+        With ``se``, ``lower`` and ``upper``.
 
     Examples
     --------
@@ -89,37 +71,55 @@ def concordance(
     0.7
     """
     all_cause_recipe(fit, life_table)
-    table, pieces = scored_rows(fit, new)
     options = {"frailty": unfitted(fit, frailty), "life_table": life_table, "draws": draws}
-    paths = Paths.single(table, pieces.rows)
-    people = Cohort(fit, table.frame, random_seed=0, paths=paths, **options)
-    time = people.typical_time if horizon is None else number("horizon", horizon)
-    return harrell(pieces.times, log_risk(people, time))
+    parts = []
+    for own, table, pieces in folds_of(fit, new, folds, random_seed, executor):
+        paths = Paths.single(table, pieces.rows)
+        people = Cohort(own, table.frame, random_seed=0, paths=paths, **options)
+        time = people.typical_time if horizon is None else number("horizon", horizon)
+        parts.append((pieces.times, log_risk(people, time), pieces.person, pieces.times.weights))
+    return harrell(parts, prob)
 
 
-def _followed(sample: Lifetimes, horizon: float) -> np.ndarray:
-    """Which rows were under observation before the horizon. Their state there must be clear."""
-    if not sample.entry.min() < horizon <= sample.last_seen.max():
-        raise ValueError(
-            f"horizon={horizon:g} is outside the follow-up, which runs from "
-            f"{sample.entry.min():g} to {sample.last_seen.max():g}. Choose a time within it."
-        )
-    astride = sample.bracketed & (sample.lower < horizon) & (sample.upper > horizon)
-    if astride.any():
-        raise ValueError(
-            f"horizon={horizon:g} falls inside the interval of {astride.sum():,} rows, whose state "
-            "is then unknown. Choose a time at which all were inspected (these rows' intervals end "
-            f"at {listing(np.unique(sample.upper[astride]).tolist(), 4)}), or use plot_predictive."
-        )
-    return (sample.entry < horizon) & (sample.last_seen > sample.entry) & (sample.weights > 0)
+def _forecasts(fit: Fit, horizon: Any, arguments: dict[str, Any]) -> list[Forecasts]:
+    """Those at each horizon, given a score's arguments."""
+    how = (arguments[name] for name in ("new", "folds", "random_seed", "executor"))
+    options = {name: arguments[name] for name in ("state", "frailty", "life_table", "draws")}
+    normal_reach(arguments["prob"])
+    at = np.atleast_1d(numbers("horizon", horizon))
+    return forecasts(fit, lambda: folds_of(fit, *how), at, **options)
 
 
-def _outcomes(sample: Lifetimes, horizon: float) -> tuple[np.ndarray, np.ndarray]:
-    """Whose outcome came by the horizon, and the inverse of each one's chance of being seen."""
-    failed, lost = sample.upper <= horizon, censoring(sample)
-    seen = lost.at(np.minimum(sample.upper, horizon), "left")
-    known = (failed | (sample.lower >= horizon)) & (seen > 0)
-    return failed, np.divide(lost.at(sample.entry), seen, out=np.zeros(len(seen)), where=known)
+def auc(
+    fit: Fit,
+    horizon: float,
+    new: Any = None,
+    *,
+    state: Any = None,
+    folds: Any = 10,
+    prob: float = 0.95,
+    frailty: Frailty = None,
+    life_table: Any = None,
+    draws: int | None = None,
+    executor: Any = None,
+    random_seed: int = 0,
+) -> Estimate:
+    """The chance that one who has failed by a horizon had a higher risk than one who has not.
+
+    The weights and arguments are those of `brier_score`, and the result is as `concordance`'s.
+
+    Examples
+    --------
+    >>> round(lt.auc(lt.fit(lt.paper.model("ltw"), random_seed=1), 90), 1)
+    0.8
+    """
+    [found] = _forecasts(fit, number("horizon", horizon), locals())
+    failed, inverse = found.outcomes()
+    counts, parts = found.sample.weights, []
+    order = Lifetimes(2.0 - failed, np.where(failed, 1, np.inf), 0 * inverse, inverse * counts)
+    for rows in (np.flatnonzero(found.fold == fold) for fold in np.unique(found.fold)):
+        parts.append((order.take(rows), found.risk[rows], rows, counts[rows]))
+    return harrell(parts, prob)
 
 
 def brier_score(
@@ -128,9 +128,13 @@ def brier_score(
     new: Any = None,
     *,
     state: Any = None,
+    folds: Any = 10,
+    prob: float = 0.95,
     frailty: Frailty = None,
     life_table: Any = None,
     draws: int | None = None,
+    executor: Any = None,
+    random_seed: int = 0,
 ) -> pd.DataFrame:
     r"""The mean squared error of the predicted chance of failing by each horizon.
 
@@ -144,28 +148,79 @@ def brier_score(
     Returns
     -------
     DataFrame
-        By horizon: ``brier``; ``null``, the score of giving everyone the observed risk; and
-        ``skill``, which is ``1 - brier / null``.
+        By horizon: ``brier``; ``null``, the score of giving everyone the observed risk; ``skill``,
+        which is ``1 - brier / null``; and the intervals of the first and the last.
 
     Examples
     --------
     >>> fit = lt.fit(lt.paper.model("ltw"), random_seed=1)
-    >>> bool(lt.brier_score(fit, 90).loc[90, "skill"] > 0.2)
+    >>> bool(lt.brier_score(fit, 90).loc[90, "skill"] > 0.15)
     True
     """
-    at, scores = np.atleast_1d(numbers("horizon", horizon)), []
-    options = {"frailty": frailty, "life_table": life_table, "draws": draws}
-    sample, wanted, risks = forecasts(fit, new, state, at, **options)
-    for time, risk in zip(at, risks.T, strict=True):
-        rows = _followed(sample, time)
-        failed, inverse = _outcomes(sample.take(rows), time)
-        failed &= wanted[rows]
-        weights = inverse * sample.weights[rows]
-        observed = np.average(failed, weights=weights)
-        brier = np.average((failed - risk[rows]) ** 2, weights=weights)
-        scores.append([brier, observed * (1 - observed)])
-    table = pd.DataFrame(scores, pd.Index(at, name="horizon"), ["brier", "null"])
-    return table.assign(skill=1 - table["brier"] / table["null"])
+    scores = {}
+    for found in _forecasts(fit, horizon, locals()):
+        failed, inverse = found.outcomes()
+        weights, sides = inverse * found.sample.weights, np.array([-1, 1]) * normal_reach(prob)
+        losses = (failed - found.risk) ** 2, (failed - np.average(failed, weights=weights)) ** 2
+        brier, null = (np.average(loss, weights=weights) for loss in losses)
+        with np.errstate(all="ignore"):
+            skill, gap = 1 - brier / null, (losses[0] - losses[1] * brier / null) / null
+        errors = (
+            np.sqrt(weights * inverse @ e**2) / weights.sum() for e in (losses[0] - brier, gap)
+        )
+        limits = (value + sides * se for value, se in zip((brier, skill), errors, strict=True))
+        scores[found.horizon] = [brier, null, skill, *np.concatenate(list(limits))]
+    names = ["brier", "null", "skill", "brier_lower", "brier_upper", "skill_lower", "skill_upper"]
+    return pd.DataFrame.from_dict(scores, "index", columns=names).rename_axis("horizon")
+
+
+def calibration_slope(
+    fit: Fit,
+    horizon: float,
+    new: Any = None,
+    *,
+    state: Any = None,
+    folds: Any = 10,
+    prob: float = 0.95,
+    frailty: Frailty = None,
+    life_table: Any = None,
+    draws: int | None = None,
+    executor: Any = None,
+    random_seed: int = 0,
+) -> Estimate:
+    r"""The slope of the observed risk on the predicted, which is below 1 if risks are too extreme.
+
+    It is that of a binomial regression of failing by the horizon, with both risks on the scale
+    :math:`\log(-\log(1 - F))`. People are weighted, and the arguments are, as in `brier_score`. The
+    result is as `concordance`'s.
+
+    Examples
+    --------
+    >>> found = lt.calibration_slope(lt.fit(lt.paper.model("ltw"), random_seed=1), 90)
+    >>> found.lower < 1 < found.upper
+    True
+    """
+    [found] = _forecasts(fit, number("horizon", horizon), locals())
+    failed, inverse = found.outcomes()
+    x = np.log(-np.log1p(-found.risk.clip(1e-12, 1 - 1e-12)))
+    weights, design = inverse * found.sample.weights, np.c_[np.ones(len(x)), x - x.mean()]
+    varies = any(np.ptp(x[found.fold == fold]) > 1e-9 for fold in np.unique(found.fold))
+    beta = np.zeros(2)
+    for _ in range(_STEPS * varies):
+        hazard = np.exp(np.clip(design @ beta, -30, 3.5))
+        risk = -np.expm1(-hazard)
+        score = hazard * (failed - risk) / risk
+        information = (design.T * weights * hazard**2 * np.exp(-hazard) / risk) @ design
+        step = np.linalg.lstsq(information, weights * score @ design)[0]
+        beta += step / max(1, np.abs(design @ step).max() / 2)
+        if np.abs(step).max() < 1e-9:
+            pull = score * (design @ np.linalg.pinv(information)[1])
+            se, reach = np.sqrt(weights * inverse @ pull**2), normal_reach(prob)
+            return Estimate(beta[1], se, beta[1] - reach * se, beta[1] + reach * se)
+    raise DataError(
+        "The slope has no estimate: the risks are all alike, or they part the failures from the "
+        "others exactly. Use calibration, or another horizon."
+    )
 
 
 def calibration(
@@ -175,17 +230,20 @@ def calibration(
     *,
     state: Any = None,
     bins: int = 5,
+    folds: Any = 10,
     prob: float = 0.95,
     frailty: Frailty = None,
     life_table: Any = None,
     draws: int | None = None,
+    executor: Any = None,
+    random_seed: int = 0,
 ) -> pd.DataFrame:
     """The predicted and observed shares that failed by a horizon, in bins of predicted risk.
 
     The observed share allows for censoring within its bin, and without delayed entry is one minus
     Kaplan-Meier, or Aalen-Johansen. Its interval is Wilson's, at the effective number of known
-    outcomes. Rows of equal risk share a bin, so there may be fewer than ``bins``. The other
-    arguments are those of `brier_score`.
+    outcomes. People are ranked within their fold, and those of equal risk share a bin, so there may
+    be fewer than ``bins``. The other arguments are those of `brier_score`.
 
     Returns
     -------
@@ -197,32 +255,23 @@ def calibration(
     >>> lt.calibration(lt.fit(lt.paper.model("ltw"), random_seed=1), 90, bins=3).shape
     (3, 5)
     """
-    from scipy.special import ndtri
-
-    if bins < 1 or not 0 < prob < 1:
-        raise ValueError(
-            f"bins must be at least 1 and prob between 0 and 1, not {bins} and {prob}."
-        )
-    time = number("horizon", horizon)
-    options = {"frailty": frailty, "life_table": life_table, "draws": draws}
-    sample, wanted, risks = forecasts(fit, new, state, np.array([time]), **options)
-    rows = _followed(sample, time)
-    risk, wanted = risks[rows, 0], wanted[rows]
-    sample, rank = sample.take(rows), np.unique(risk, return_inverse=True)[1]
-    mass = np.bincount(rank, sample.weights)
-    place = ((np.cumsum(mass) - mass / 2) / mass.sum() * bins).astype(int)[rank]
-    found, z = [], ndtri((1 + prob) / 2)
+    if bins < 1:
+        raise ValueError(f"bins must be at least 1, not {bins}.")
+    [found] = _forecasts(fit, number("horizon", horizon), locals())
+    place, table, z = np.zeros(len(found.risk), int), [], normal_reach(prob)
+    for rows in (found.fold == fold for fold in np.unique(found.fold)):
+        rank = np.unique(found.risk[rows], return_inverse=True)[1]
+        mass = np.bincount(rank, found.sample.weights[rows])
+        place[rows] = ((np.cumsum(mass) - mass / 2) / mass.sum() * bins).astype(int)[rank]
     for each in np.unique(place):
-        part = sample.take(place == each)
-        failed, inverse = _outcomes(part, time)
-        failed &= wanted[place == each]
+        part = found.take(place == each)
+        (failed, inverse), weights = part.outcomes(), part.sample.weights
         # A bin whose last member is censored before the horizon has survivors that no row shows.
-        total = max(part.weights @ inverse, 0 if part.entry.any() else part.weights.sum())
+        total = max(weights @ inverse, 0 if part.sample.entry.any() else weights.sum())
         with np.errstate(all="ignore"):
-            p = part.weights @ (inverse * failed) / total
-            n = (part.weights @ inverse) ** 2 / (part.weights @ inverse**2)
+            p = weights @ (inverse * failed) / total
+            n = (weights @ inverse) ** 2 / (weights @ inverse**2)
             half = z * np.sqrt(n * p * (1 - p) + z**2 / 4)
         ends = (n * p + z**2 / 2 + np.array([-half, half])) / (n + z**2)
-        predicted = np.average(risk[place == each], weights=part.weights)
-        found.append([part.weights.sum(), predicted, p, *ends])
-    return pd.DataFrame(found, columns=["size", "predicted", "observed", "lower", "upper"])
+        table.append([weights.sum(), np.average(part.risk, weights=weights), p, *ends])
+    return pd.DataFrame(table, columns=["size", "predicted", "observed", "lower", "upper"])

@@ -73,7 +73,10 @@ def start_stop(
     labels = visits.labels(id, confirmed=True)
     owner = subjects.index.astype(object).get_indexer(labels.categories.astype(object))
     owner = owner[labels.codes]
-    visits.refuse(id, owner < 0, "is not in the table of people", "Add them, or drop those rows.")
+    remedy = "Add them, or drop those rows."
+    if people.is_numeric(id) != visits.is_numeric(id):
+        remedy = "One table holds numbers, and the other text. Make both alike."
+    visits.refuse(id, owner < 0, "is not in the table of people", remedy)
     owner = subjects.first[owner]
 
     begin, end, when = _times(people, visits, owner, time, at, entry)

@@ -58,6 +58,11 @@ class Pieces:
         calendar = times if self.calendar is self.times else self.calendar.take(some)
         return type(self)(*arrays, times, calendar)  # type: ignore[call-arg]
 
+    def weighted(self, weights: np.ndarray) -> Self:
+        """The same pieces, standing for other numbers of observations."""
+        times, calendar = (each._replace(weights=weights) for each in (self.times, self.calendar))
+        return replace(self, times=times, calendar=calendar)
+
     def of_rows(self, rows: np.ndarray) -> Self:
         """The pieces that begin with some of the table's rows."""
         return self.take(np.isin(self.rows, rows, kind="table"))
@@ -145,6 +150,14 @@ def _pieces(
     person, times = subjects.codes[rows], times.take(rows)
     later, previous = ~changes(person), np.r_[0, times.last_seen[:-1]]
     entry = np.where(later & np.isclose(times.entry, previous, _ROUNDING, 0), previous, times.entry)
+    alike = ~changes(person, times.entry, times.last_seen)
+    if alike.sum() > len(rows) / 4:
+        subjects.refuse(
+            person[alike],
+            "several rows cover the same time, as when each possible transition has a row",
+            "Keep one row for each stay: the one whose event happened, if any did. Its event is "
+            "the state entered.",
+        )
     subjects.refuse(
         person[later & (entry < previous)],
         f'rows overlap: one has a "{options["entry"]}" before another has ended',

@@ -14,6 +14,7 @@ from .pieces import Pieces, changes
 _CHANCE = 1e-5  # below which a pattern is no coincidence
 _FEW = 5  # late entries, of which all may coincide with exits
 _SPARE = 1.25  # exits for each entry at the same time, up to which the exits look like cuts
+_MOST_EVENTS = 0.5  # the share of events at which a column changes, if they set it
 _RECURRING = 0.25  # the least share of recurrent events that follow-up goes on after
 
 
@@ -108,3 +109,15 @@ def refuse_stop_times(subjects: Subjects, pieces: Pieces, time: Any) -> None:
             "Pass entry=, the column of their starts. If each is the time since the last event, "
             'pass clock="reset".',
         )
+
+
+def set_by_events(table: Table, pieces: Pieces, names: list[Any], options: Any) -> list[Any]:
+    """The columns, such as a count of events so far, that events change and nothing else does."""
+    later = ~changes(pieces.person)
+    after, found = later & np.r_[False, pieces.times.failed[:-1]], []
+    for name in names if after.any() else ():
+        changed = changes(pd.factorize(table.column(name))[0][pieces.rows]) & later
+        only_then = changed[after].mean() > _MOST_EVENTS and not changed[~after].any()
+        if only_then or name == options["entry"]:
+            found.append(name)
+    return found

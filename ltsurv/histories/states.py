@@ -105,6 +105,8 @@ class States:
 def read_entered(table: Table, options: Mapping[str, Any]) -> tuple[list[Any], np.ndarray]:
     """The states that rows end in, and each row's position among them, or -1 if censored."""
     column = options["event"]
+    remedy = 'If that means no event, write it in with .fillna("none"), and pass censored="none".'
+    table.refuse(column, table.column(column).isna().to_numpy(), "is missing", remedy)
     labels = table.labels(column)
     held, listed = labels.categories.tolist(), as_list(options["censored"])
     if options["censored"] is None:
@@ -181,7 +183,9 @@ def read_states(
         refuse(
             current == state,
             f"time is spent in {listing([labels[state]])}, a final state that nobody leaves",
-            "Remove those rows, or list the ways out of it in transitions=.",
+            "Pass initial=, the state that everyone begins in."
+            if labels[state] == _START and options["initial"] is None
+            else "Remove those rows, or list the ways out of it in transitions=.",
         )
     for code in np.setdiff1d(observed, [-1, *(a * len(labels) + b for a, b in moves)]):
         source, target = (listing([labels[state]]) for state in divmod(code, len(labels)))

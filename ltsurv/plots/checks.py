@@ -7,14 +7,12 @@ import numpy as np
 from ..censoring import Lifetimes
 from ..checks import calibration, predictive_check, residuals
 from ..checks.proportional import Cox
-from ..checks.samples import all_cause_recipe
 from ..predictions.cohort import survival_recipe
 from ..predictions.frailties import Frailty
 from ..workflow import Fit
 from ..workflow.errors import check_choice
 from ..workflow.results import (
     GUIDE,
-    INK,
     band,
     canvas,
     colour,
@@ -22,70 +20,13 @@ from ..workflow.results import (
     plain_log_ticks,
 )
 from ..workflow.seeds import Seed
-from .groups import drops, estimator_name, first_entry, group_curve, in_panels, split, time_label
+from .groups import drops, estimator_name, in_panels, time_label
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_PANELS = 12
 _MOST_PERIODS, _EVENTS_PER_PERIOD = 8, 20
-_PERCENTS = np.array([0.001, 0.01, 0.1, 0.5, 1, 2, 5, 10, 20, 30, 50, 70, 90, 99, 99.9])
-
-
-def _weibull_paper(percent: np.ndarray) -> np.ndarray:
-    with np.errstate(all="ignore"):
-        return np.log(-np.log1p(-np.clip(percent / 100, 1e-300, 1 - 1e-16)))
-
-
-def plot_weibull(
-    fit: Fit,
-    by: str | None = None,
-    *,
-    life_table: Any = None,
-    prob: float = 0.95,
-    draws: int | None = 400,
-    ax: "Axes | None" = None,
-) -> "Axes":
-    r"""A Weibull probability plot: the share that has failed, against time, with the fit's band.
-
-    The axes are :math:`\log t` and :math:`\log(-\log S)`, on which a Weibull is a line of slope
-    :math:`k`. A point is at the middle of a step of Kaplan-Meier, or on Turnbull's estimate. The
-    arguments are those of `plot_survival`.
-
-    Examples
-    --------
-    >>> lt.plot_weibull(lt.fit(lt.paper.model("ltw"), random_seed=1)).get_xscale()
-    'log'
-    """
-    all_cause_recipe(fit, life_table)
-    groups, shown = split(fit, None, by), []
-    with canvas(ax) as ax:
-        for j, group in enumerate(groups):
-            assert group.sample is not None
-            time, survival = drops(group.sample)
-            if not group.sample.bracketed.any():
-                survival = (survival + np.r_[1, survival][:-1]) / 2
-            inside = (survival > 1e-6) & (survival < 1)
-            shown += list(100 * (1 - survival[inside]))
-            ax.plot(time[inside], 100 * (1 - survival[inside]), "o", markersize=4, color=colour(j))
-            seen, start = group.sample.last_seen, first_entry(group)
-            earliest = max(seen[seen > start].min() / 1.2, start * 1.001)
-            grid = np.geomspace(earliest, seen.max() * 1.2, 60)
-            options = {"given": start, "life_table": life_table, "draws": draws}
-            failed = 100 * (1 - group_curve("survival", fit, None, group, grid, **options))
-            label = group.label or "Model"
-            band(ax, grid, failed, colour=colour(j), label=label, prob=prob, among=len(groups))
-        ink = INK if len(groups) > 1 else colour(0)
-        estimator = estimator_name(survival_recipe(fit).times)
-        ax.plot([], [], "o", markersize=4, color=ink, label=estimator)
-        ax.set_xscale("log")
-        ax.set_yscale("function", functions=(_weibull_paper, lambda y: -100 * np.expm1(-np.exp(y))))
-        ax.set_yticks(_PERCENTS, [f"{percent:g}" for percent in _PERCENTS])
-        ax.set_ylim(min(shown, default=1) / 2, 100 - (100 - max(shown, default=50)) / 2)
-        ax.set(xlabel=time_label(fit), ylabel="Failed (%)")
-        plain_log_ticks(ax.xaxis)
-        ax.grid(alpha=0.3)
-    return ax
 
 
 def plot_predictive(
@@ -144,6 +85,7 @@ def plot_calibration(
     *,
     state: Any = None,
     bins: int = 5,
+    folds: Any = 10,
     prob: float = 0.95,
     frailty: Frailty = None,
     life_table: Any = None,
@@ -158,7 +100,9 @@ def plot_calibration(
     'Predicted risk by 90'
     """
     options: dict[str, Any] = {"frailty": frailty, "life_table": life_table, "draws": draws}
-    table = calibration(fit, horizon, new, state=state, bins=bins, prob=prob, **options)
+    table = calibration(
+        fit, horizon, new, state=state, bins=bins, folds=folds, prob=prob, **options
+    )
     predicted = table["predicted"]
     with canvas(ax) as ax:
         ax.vlines(predicted, table["lower"], table["upper"], color=colour(0))

@@ -6,17 +6,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..censoring import Lifetimes
+from ..predictions import Waning
 from ..predictions.cohort import number, survival_recipe
 from ..predictions.frailties import Frailty
-from ..workflow.results import GUIDE, INK, band, canvas, colour, literal
+from ..workflow.ensembles import Several, members
+from ..workflow.results import GUIDE, INK, band, colour, literal
 from .groups import (
     DASHES,
-    Fits,
+    By,
     Group,
     draw_estimate,
+    draw_rates,
     estimator_name,
     first_entry,
     group_curve,
+    in_panels,
     named,
     split,
     time_grid,
@@ -90,7 +94,8 @@ def _risk_table(ax: "Axes", rows: list[Observed]) -> None:
         ax.annotate(
             literal(label), (0, 0), (-22, down), "axes fraction", ha="right", color=shade, **style
         )
-        for tick, count in zip(ticks, sample.at_risk(ticks), strict=True):
+        followed = ticks[ticks <= sample.last_seen.max()]
+        for tick, count in zip(followed, sample.at_risk(followed), strict=True):
             at = ax.get_xaxis_transform()
             ax.annotate(
                 f"{count:,.0f}", (tick, 0), (0, down), at, ha="center", color=shade, **style
@@ -127,26 +132,29 @@ def _observed(groups: dict[str, list[Group]], shared: bool) -> list[Observed]:
 
 
 def _draw_estimates(
-    ax: "Axes", observed: list[Observed], start: float, apart: bool, suffix: str
+    ax: "Axes", name: str, observed: list[Observed], start: float, apart: bool, suffix: str
 ) -> None:
     """Draw each sample's estimate, with a key for each if ``apart``, and else for each kind."""
     keys: dict[str, dict[str, Any]] = {}
     for label, sample, style in observed:
         if sample.last_seen.max() > start:
-            draw_estimate(ax, sample, start, **style)
-        name = estimator_name(sample) + (f", {label}" if apart else "") + suffix
+            (draw_estimate if name == "survival" else draw_rates)(ax, sample, start, **style)
+        kind = estimator_name(sample) if name == "survival" else "Observed"
         look = style if apart else {"colour": INK, "linestyle": "-"}
-        line = {"marker": "o", "linestyle": ""} if sample.bracketed.any() else {}
-        keys[name] = {"color": look["colour"], "linestyle": look["linestyle"]} | line
-    for name, key in keys.items():
-        ax.plot([], [], linewidth=1, markersize=4, label=literal(name), **key)
+        line = {"marker": "o", "linestyle": ""} if kind == "Turnbull" else {}
+        keys[kind + f", {label}" * apart + suffix] = {
+            "color": look["colour"],
+            "linestyle": look["linestyle"],
+        } | line
+    for label, key in keys.items():
+        ax.plot([], [], linewidth=1, markersize=4, label=literal(label), **key)
 
 
 def _plot(
     name: str,
-    fits: Fits,
+    fits: Several,
     new: Any,
-    by: str | None,
+    by: By,
     times: ArrayLike | None,
     given: float | None,
     prob: float | None,
@@ -155,19 +163,20 @@ def _plot(
     **options: Any,
 ) -> "Axes":
     models = named(fits)
-    first = next(iter(models.values()))
+    leading = {title: members(fit)[0] for title, fit in models.items()}
+    first = next(iter(leading.values()))
     groups = split(first, new, by)
     each = {
         title: groups if fit is first else _matched(split(fit, new, by), groups, title)
-        for title, fit in models.items()
+        for title, fit in leading.items()
     }
-    follow_up = max(float(survival_recipe(fit).times.last_seen.max()) for fit in models.values())
+    follow_up = max(float(survival_recipe(fit).times.last_seen.max()) for fit in members(fits))
     earliest = min(first_entry(group) for own in each.values() for group in own)
     start = earliest if given is None else number("given", given)
     grid = time_grid(times, start, follow_up, 60)
     if name == "hazard" and (times is None or not np.ndim(times)):
         grid = grid[2:]  # It may be infinite at the start.
-    relative = [k for k, fit in models.items() if survival_recipe(fit).background is not None]
+    relative = [k for k, fit in leading.items() if survival_recipe(fit).background is not None]
     relative = relative if options["life_table"] is None else []
     net = len(relative) == len(models)
     curves = {
@@ -181,35 +190,50 @@ def _plot(
     }
     alike = (own is groups or _same_data(own, groups) for own in each.values())
     shared = new is not None or all(alike)
-    observed = _observed(each, shared)
 
-    with canvas(ax) as ax:
-        _draw_fits(ax, grid, curves, groups, prob)
-        if name == "survival":
-            _draw_estimates(ax, observed, start, not shared, ", all causes" if relative else "")
+    def draw(ax: "Axes", some: slice) -> None:
+        own = {title: values[some] for title, values in each.items()}
+        _draw_fits(ax, grid, {k: v[some] for k, v in curves.items()}, groups[some], prob)
+        observed = _observed(own, shared)
+        _draw_estimates(ax, name, observed, start, not shared, ", all causes" * bool(relative))
         if grid[-1] > follow_up:
             ax.axvline(follow_up, label="End of follow-up", **GUIDE)
         if name == "survival":
             condition = f", given {start:.3g}" if start else ""
             ax.set(ylim=(0, 1.02), ylabel=("Net survival" if net else "Survival") + condition)
         else:
-            ax.set(ylim=(0, None), ylabel="Excess hazard" if net else "Hazard")
+            ax.update_datalim([(grid[0], 0)])
+            ax.set(ylabel="Excess hazard" if net else "Hazard")
         ax.set(xlim=(start if times is None or not np.ndim(times) else grid[0], grid[-1]))
         ax.set_xlabel(time_label(first))
         if at_risk and observed:
             _risk_table(ax, observed)
+
+    def panel(ax: "Axes", j: int) -> None:
+        ax.set_title(literal(groups[j].label))
+        for own in each.values():
+            own[j] = own[j]._replace(label="")
+        draw(ax, slice(j, j + 1))
+
+    if ax is None and min(len(models), len(groups)) > 1:
+        ax = in_panels(panel, range(len(groups)), None, shared=True)[0]
+    else:
+        ax = in_panels(draw, [slice(None)], ax)
+    assert ax is not None
+    ax.set_ylim(bottom=0)
     return ax
 
 
 def plot_survival(
-    fits: Fits,
+    fits: Several,
     new: Any = None,
-    by: str | None = None,
+    by: By = None,
     *,
     times: ArrayLike | None = None,
     given: float | None = None,
     frailty: Frailty = None,
     life_table: Any = None,
+    waning: Waning | None = None,
     prob: float | None = 0.95,
     at_risk: bool = True,
     draws: int | None = 400,
@@ -223,18 +247,19 @@ def plot_survival(
 
     Parameters
     ----------
-    fits : Fit, or dict of Fit by name
+    fits : Fit or Average, or a dict of them by name
         Several are overlaid, each on its own data if those differ. Bands are left out if they
-        would crowd.
+        would crowd. With several groups too, each group gets a panel unless ``ax`` is given, and
+        the result is the first panel.
     new : DataFrame, optional
         Draw a curve for each of these rows or paths, labelled by the index or id, and no data.
-    by : str, optional
-        Draw a curve for each value of this column.
+    by : str or list of str, optional
+        Draw a curve for each value of these columns.
     times : number or list, optional
         Where the plot ends, or all its times. Beyond the data, the end of follow-up is marked.
     given : float, optional
         Condition on survival to this time. The default is the earliest entry.
-    frailty, life_table, draws : optional
+    frailty, life_table, waning, draws : optional
         As in `survival`.
     prob : float or None
         The probability within the bands. None draws no bands.
@@ -247,19 +272,20 @@ def plot_survival(
     >>> lt.plot_survival(lt.fit(lt.paper.model("ltw"), random_seed=1), by="trt").get_ylabel()
     'Survival'
     """
-    options = {"frailty": frailty, "life_table": life_table, "draws": draws}
+    options = {"frailty": frailty, "life_table": life_table, "waning": waning, "draws": draws}
     return _plot("survival", fits, new, by, times, given, prob, at_risk, ax, **options)
 
 
 def plot_hazard(
-    fits: Fits,
+    fits: Several,
     new: Any = None,
-    by: str | None = None,
+    by: By = None,
     *,
     times: ArrayLike | None = None,
     given: float | None = None,
     frailty: Frailty = None,
     life_table: Any = None,
+    waning: Waning | None = None,
     prob: float | None = 0.95,
     at_risk: bool = True,
     draws: int | None = 400,
@@ -267,10 +293,12 @@ def plot_hazard(
 ) -> "Axes":
     """Plot the fitted hazard among each group's survivors, with the arguments of `plot_survival`.
 
+    The steps are the data's own: events over time at risk, in periods of about as many events each.
+
     Examples
     --------
     >>> lt.plot_hazard(lt.fit(lt.paper.model("ltw"), random_seed=1)).get_ylabel()
     'Hazard'
     """
-    options = {"frailty": frailty, "life_table": life_table, "draws": draws}
+    options = {"frailty": frailty, "life_table": life_table, "waning": waning, "draws": draws}
     return _plot("hazard", fits, new, by, times, given, prob, at_risk, ax, **options)

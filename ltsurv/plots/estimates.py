@@ -5,10 +5,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 import xarray as xr
 
-from ..predictions.contrasts import ratio_draws
+from ..predictions.cohort import survival_recipe
+from ..reports import Kind, ratio_curve, ratio_draws
 from ..workflow import Fit
+from ..workflow.ensembles import Average, members
+from ..workflow.inputs import Table
 from ..workflow.results import (
     GUIDE,
+    INK,
     MOST_CURVES,
     band,
     canvas,
@@ -22,15 +26,27 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def plot_coefficients(fit: Fit, *, prob: float = 0.95, ax: "Axes | None" = None) -> "Axes":
+def plot_coefficients(
+    fit: Fit | Average,
+    *,
+    kind: Kind = None,
+    time: float | None = None,
+    prob: float = 0.95,
+    ax: "Axes | None" = None,
+) -> "Axes":
     """Plot each covariate's time ratio or hazard ratio, as `ratios` gives them, on a log scale.
+
+    A hazard ratio that changes is drawn at ``time``, or else at the median event time.
 
     Examples
     --------
     >>> lt.plot_coefficients(lt.fit(lt.paper.model("ltw"), random_seed=1)).get_xlabel()
     'Time ratio'
     """
-    draws = ratio_draws(fit)
+    draws = ratio_draws(fit, kind, time)
+    if "time" in draws.dims:
+        draws = draws.isel(time=draws.sizes["time"] // 2)
+        draws = draws.rename(f"{draws.name} at time {float(draws['time']):g}")
     steps = zip(draws["coef"].values.tolist(), draws["per"].values, strict=True)
     names = [name if per == 1 else f"{name}, per {per:g}" for name, per in steps]
     with canvas(ax, rows=len(names)) as ax:
@@ -38,6 +54,43 @@ def plot_coefficients(fit: Fit, *, prob: float = 0.95, ax: "Axes | None" = None)
         ax.axvline(1, **GUIDE)
         ax.set(xscale="log", xlabel=str(draws.name).capitalize(), ylabel="Covariate")
         plain_log_ticks(ax.xaxis)
+    return ax
+
+
+def plot_ratio(
+    fit: Fit | Average,
+    column: str,
+    *,
+    reference: float | None = None,
+    kind: Kind = None,
+    time: float | None = None,
+    prob: float = 0.95,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """Plot the time ratio or hazard ratio along a numeric covariate, such as one with a spline.
+
+    It is relative to ``reference``, by default the median, and spans all but the outer 1% of the
+    data. Other covariates are at their median or commonest level. ``kind`` and ``time`` are as in
+    `plot_coefficients`.
+
+    Examples
+    --------
+    >>> model = lt.regression(lt.datasets.veteran(), "ns(age, df=3)", time="time", event="status")
+    >>> lt.plot_ratio(lt.fit(model, random_seed=1), "age").get_ylabel()
+    'Time ratio, against 62'
+    """
+    seen = Table(survival_recipe(members(fit)[0]).table.frame).numbers(column)
+    reference = float(np.median(seen)) if reference is None else reference
+    grid = np.linspace(np.quantile(seen, 0.005), np.quantile(seen, 0.995), 80)
+    draws = ratio_curve(fit, column, grid, reference, kind, time)
+    with canvas(ax) as ax:
+        band(ax, grid, draws.values, colour=colour(0), prob=prob)
+        ax.axhline(1, **GUIDE)
+        rug = np.quantile(seen, np.linspace(0.005, 0.995, min(len(seen), 200)), method="nearest")
+        ax.plot(rug, 0 * rug + 0.02, "|", color=INK, alpha=0.4, transform=ax.get_xaxis_transform())
+        ylabel = f"{str(draws.name).capitalize()}, against {reference:g}"
+        ax.set(yscale="log", xlabel=literal(column), ylabel=ylabel)
+        plain_log_ticks(ax.yaxis)
     return ax
 
 
@@ -50,7 +103,7 @@ def plot_curves(draws: xr.DataArray, *, prob: float = 0.95, ax: "Axes | None" = 
     --------
     >>> fit = lt.fit(lt.paper.model("ltw"), random_seed=1)
     >>> lt.plot_curves(lt.contrast(fit, "trt", "hazard", times=[10, 100], draws=200)).get_ylabel()
-    'Hazard ratio'
+    'Marginal hazard ratio'
     """
     dims = getattr(draws, "dims", ())
     along = next((dim for dim in ("time", "horizon", "q") if dim in dims), None)
@@ -65,7 +118,13 @@ def plot_curves(draws: xr.DataArray, *, prob: float = 0.95, ax: "Axes | None" = 
             "Select some with .isel(row=...), or predict with standardize=True."
         )
     x, name = draws[along].values, str(draws.name or "value")
-    ylabel = name.replace("_", " ").capitalize().replace("Rmst", "RMST")
+    estimand = draws["estimand"].values.flat[0] if "estimand" in draws.coords else ""
+    ylabel = (
+        ("marginal " * (estimand == "marginal") + name)
+        .replace("_", " ")
+        .capitalize()
+        .replace("Rmst", "RMST")
+    )
     xlabel = draws[along].attrs.get("long_name", "Share failed" if along == "q" else along)
     arms = draws["contrast"].attrs.get("long_name") if "contrast" in others else None
     with canvas(ax) as ax:

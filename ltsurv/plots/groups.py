@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from ..censoring import Lifetimes
@@ -15,6 +16,7 @@ from ..predictions.curves import curve
 from ..predictions.paths import read_paths
 from ..predictions.tiles import Quantity, coarsen, predict
 from ..workflow import Fit
+from ..workflow.ensembles import Average, Several, members, over_fits
 from ..workflow.inputs import Table
 from ..workflow.results import MOST_CURVES, canvas, literal, new_panels, shared_legend
 
@@ -22,10 +24,10 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MOST_READ, MOST_STEPS = 20_000, 2000
-_MOST_AVERAGED, _MOST_FOLLOWED = 120, 3000
+_MOST_AVERAGED, _MOST_FOLLOWED, _MOST_PERIODS = 120, 3000, 20
 DASHES = ("-", "--", "-.", ":", (0, (9, 2)), (0, (5, 1, 1, 1, 1, 1)))
 
-Fits = Fit | Mapping[Any, Fit]
+By = str | list[str] | None
 
 
 class Group(NamedTuple):
@@ -41,17 +43,22 @@ class Group(NamedTuple):
         return None if self.pieces is None else self.pieces.times
 
 
-def named(fits: Fits) -> dict[str, Fit]:
+def named(fits: Several) -> dict[str, Fit | Average]:
     """One fit or several, by name."""
     found = {str(k): v for k, v in fits.items()} if isinstance(fits, Mapping) else {"": fits}
     if not found:
         raise ValueError("There is no fit to plot. Pass a fit, or a dict of fits by name.")
-    for fit in found.values():
+    for fit in members(fits):
         survival_recipe(fit)
     return found
 
 
-def labelled_rows(fit: Fit, new: Any, by: str | None) -> list[tuple[str, np.ndarray]]:
+def _title(by: By, label: Any) -> str:
+    pairs = zip(by, label, strict=True) if isinstance(by, list) else [(by, label)]
+    return "" if by is None else ", ".join(f"{name} = {value}" for name, value in pairs)
+
+
+def labelled_rows(fit: Fit, new: Any, by: By) -> list[tuple[str, np.ndarray]]:
     """The rows of each value of ``by``, or else each new row or path, or else all fitted rows."""
     table = fit.recipe.table if new is None else Table(new)
     labels = None
@@ -59,7 +66,10 @@ def labelled_rows(fit: Fit, new: Any, by: str | None) -> list[tuple[str, np.ndar
         paths = read_paths(table.frame, fit.recipe, past_events=True)
         labels, count = paths.labels, len(paths.labels)
     else:
-        count = 1 if by is None else table.column(by).nunique()
+        columns = [] if by is None else by if isinstance(by, list) else [by]
+        count = (
+            len(pd.concat(map(table.column, columns), axis=1).drop_duplicates()) if columns else 1
+        )
     if count > MOST_CURVES:
         raise ValueError(
             f"That makes {count:,} curves, and a plot takes {MOST_CURVES}. Pass fewer rows, or "
@@ -67,14 +77,14 @@ def labelled_rows(fit: Fit, new: Any, by: str | None) -> list[tuple[str, np.ndar
         )
     if labels is None:
         groups = groups_of(table, by).items()
-        return [("" if by is None else f"{by} = {label}", rows) for label, rows in groups]
+        return [(_title(by, label), rows) for label, rows in groups]
     if count == len(table):
         return [(str(label), np.array([i])) for i, label in enumerate(labels)]
     people = groups_of(table, fit.recipe.options["id"])
     return [(str(label), people[label]) for label in labels]
 
 
-def split(fit: Fit, new: Any, by: str | None) -> list[Group]:
+def split(fit: Fit, new: Any, by: By) -> list[Group]:
     """The groups of `labelled_rows`, each with its time to a first event."""
     recipe, groups = survival_recipe(fit), []
     for label, rows in labelled_rows(fit, new, by):
@@ -92,9 +102,15 @@ def time_grid(times: ArrayLike | None, start: float, end: float, cells: int) -> 
 
 
 def group_curve(
-    name: str, fit: Fit, new: Any, group: Group, times: np.ndarray, **options: Any
+    name: str, fit: Fit | Average, new: Any, group: Group, times: np.ndarray, **options: Any
 ) -> np.ndarray:
     """Draws (draw, time) of a curve standardised over a group, to the precision of a picture."""
+    if isinstance(fit, Average):
+
+        def of_member(fit: Fit, **options: Any) -> Any:
+            return fit.label(group_curve(name, fit, new, group, times, **options), time=times)
+
+        return over_fits(of_member)(fit, **options).values.reshape(-1, len(times))
     recipe, rows = survival_recipe(fit), group.rows
     if group.pieces is not None and recipe.changing:
         return _among_those_at_risk(name, fit, group.pieces, times, **options)
@@ -157,6 +173,27 @@ def drops(sample: Lifetimes, start: float = 0.0) -> tuple[np.ndarray, np.ndarray
     return steps.time[kept], steps.survival[kept] / alive
 
 
+def draw_rates(ax: "Axes", sample: Lifetimes, start: float, colour: str, linestyle: Any) -> None:
+    """Draw the data's own hazard, as steps over periods that have about as many events each."""
+    steps = estimate(sample, rough=True)
+    time, events = (a[steps.time > start] for a in (steps.time, steps.events))
+    if not events.sum() > 0:
+        return
+    count = int(np.clip(np.sqrt(events.sum() / 3), 1, _MOST_PERIODS))
+    places = np.searchsorted(np.cumsum(events), np.arange(1, count) / count * events.sum())
+    last = time[-1] if sample.bracketed.any() else sample.last_seen.max()
+    edges = np.unique(np.r_[max(start, sample.entry.min()), time[places], last])
+    with np.errstate(all="ignore"):
+        if sample.bracketed.any():
+            rates = -np.diff(np.log(steps.at(edges))) / np.diff(edges)
+        else:
+            spent = [sample.weights @ (edge.clip(sample.entry, sample.lower)) for edge in edges]
+            rates = np.bincount(np.searchsorted(edges, time) - 1, events, len(edges) - 1)
+            rates = rates / np.diff(spent)
+    line = {"color": colour, "linestyle": linestyle, "linewidth": 1, "zorder": 3}
+    ax.step(edges, np.r_[rates, rates[-1]], where="post", **line)
+
+
 def draw_estimate(ax: "Axes", sample: Lifetimes, start: float, colour: str, linestyle: Any) -> None:
     """Draw Kaplan-Meier as steps, or Turnbull as points, since it is unknown between them."""
     time, survival = drops(sample, start)
@@ -170,7 +207,9 @@ def draw_estimate(ax: "Axes", sample: Lifetimes, start: float, colour: str, line
         ax.step(time, np.r_[survival, survival[-1]], where="post", **line)
 
 
-def in_panels[T](draw: Callable[["Axes", T], None], items: Sequence[T], ax: "Axes | None") -> Any:
+def in_panels[T](
+    draw: Callable[["Axes", T], None], items: Sequence[T], ax: "Axes | None", shared: bool = False
+) -> Any:
     """Draw one item and return its axes, or several in panels and return an array of those."""
     if len(items) == 1:
         with canvas(ax) as ax:
@@ -180,7 +219,7 @@ def in_panels[T](draw: Callable[["Axes", T], None], items: Sequence[T], ax: "Axe
         raise ValueError(f"This needs {len(items)} panels. Leave ax= out, or plot one at a time.")
     across = 2 if len(items) == 4 else min(len(items), 3)
     down = -(-len(items) // across)
-    panels = new_panels(down, across, (3.6 * across, 3.0 * down))
+    panels = new_panels(down, across, (3.8 * across, 3.4 * down), sharey=shared)
     for panel, item in zip(panels.flat, items, strict=False):
         draw(panel, item)
     for panel in panels.flat[len(items) :]:

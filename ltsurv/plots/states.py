@@ -1,6 +1,7 @@
 """Plots of states, of cumulative incidence and of recurrent events, over the data's own."""
 
 from collections.abc import Iterator
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,13 +21,20 @@ from ..workflow.inputs import Table
 from ..workflow.results import (
     GUIDE,
     INK,
-    MOST_CURVES,
     band,
     canvas,
     colour,
     literal,
 )
-from .groups import DASHES, MOST_READ, MOST_STEPS, in_panels, labelled_rows, time_grid, time_label
+from .groups import (
+    MOST_READ,
+    MOST_STEPS,
+    By,
+    in_panels,
+    labelled_rows,
+    time_grid,
+    time_label,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -72,6 +80,8 @@ class _Curve:
             ax.plot([], [], color=INK, linewidth=1, label=estimator)
         if self.grid[-1] > self.follow_up:
             ax.axvline(self.follow_up, label="End of follow-up", **GUIDE)
+        if self.pieces is not None and any(p.changing for p in self.people.recipe.parts.values()):
+            ylabel += ", at the first covariates"
         ax.set(xlim=self.grid[[0, -1]], ylim=(0, None), xlabel=time_label(fit), ylabel=ylabel)
 
 
@@ -87,9 +97,7 @@ def _beginners(recipe: Any, pieces: Pieces) -> np.ndarray:
     return rows
 
 
-def _curves(
-    fit: Fit, new: Any, by: str | None, times: Any, **options: Any
-) -> Iterator[tuple[str, _Curve]]:
+def _curves(fit: Fit, new: Any, by: By, times: Any, **options: Any) -> Iterator[tuple[str, _Curve]]:
     if new is None:
         refuse_net(fit.recipe, options["life_table"])
     for label, rows in labelled_rows(fit, new, by):
@@ -99,7 +107,7 @@ def _curves(
 def plot_states(
     fit: Fit,
     new: Any = None,
-    by: str | None = None,
+    by: By = None,
     *,
     times: ArrayLike | None = None,
     frailty: Frailty = None,
@@ -141,7 +149,7 @@ def plot_states(
 def plot_incidence(
     fit: Fit,
     new: Any = None,
-    by: str | None = None,
+    by: By = None,
     *,
     state: Any = None,
     times: ArrayLike | None = None,
@@ -150,49 +158,47 @@ def plot_incidence(
     prob: float | None = 0.95,
     draws: int | None = 200,
     ax: "Axes | None" = None,
-) -> "Axes":
+) -> Any:
     """Plot the fitted `cumulative_incidence` of each state, over the Aalen-Johansen estimate.
 
-    ``state`` chooses one. The other arguments are those of `plot_survival`. Fitted people keep the
-    covariates of their first row.
+    ``state`` chooses one. With several states and several groups, each state gets a panel, and the
+    result is an array of axes. The other arguments are those of `plot_survival`. Fitted people keep
+    the covariates of their first row.
 
     Examples
     --------
     >>> model = lt.multistate(lt.datasets.mgus(), time="years", event="cause", censored="none")
-    >>> lt.plot_incidence(lt.fit(model, random_seed=1), by="sex").get_ylabel()
+    >>> lt.plot_incidence(lt.fit(model, random_seed=1), by="sex")[0].get_ylabel()
     'Cumulative incidence'
     """
     recipe, options = multistate_recipe(fit), {"frailty": frailty, "life_table": life_table}
     states = sorted({target for _, target in recipe.states.moves})
     states = states if state is None else [recipe.states.named(state)[0][1]]
     curves = list(_curves(fit, new, by, times, draws=draws, **options))
-    count = len(curves) * len(states)
-    if count > MOST_CURVES or (len(states) > 1 and len(curves) > len(DASHES)):
-        raise ValueError(f"That makes {count} curves, which is too many. Choose one state=.")
-    with canvas(ax) as ax:
-        for j, (title, curve) in enumerate(curves):
-            values = curve.values("incidence", states)
-            for i, each in enumerate(states):
-                shade, dashes = (colour(i), DASHES[j]) if states[1:] else (colour(j), "-")
-                label = ", ".join(filter(None, (str(recipe.states.labels[each]), title)))
-                style: dict[str, Any] = {"prob": prob, "among": count, "linestyle": dashes}
-                band(ax, curve.grid, values[:, i], colour=shade, label=label, **style)
-                if curve.pieces is not None:
-                    curve.draw(
-                        ax,
-                        observed_incidence(recipe, curve.pieces, each),
-                        color=shade,
-                        linestyle=dashes,
-                    )
+    values = [curve.values("incidence", states) for _, curve in curves]
+    apart = len(curves) > 1 and len(states) > 1
+
+    def draw(ax: "Axes", shown: list[int]) -> None:
+        style: dict[str, Any] = {"prob": prob, "among": len(curves) * len(shown)}
+        for (j, (title, curve)), each in product(enumerate(curves), shown):
+            name, shade = str(recipe.states.labels[each]), colour(j + shown.index(each))
+            label = title if len(curves) > 1 else name
+            band(
+                ax, curve.grid, values[j][:, states.index(each)], colour=shade, label=label, **style
+            )
+            if curve.pieces is not None:
+                curve.draw(ax, observed_incidence(recipe, curve.pieces, each), color=shade)
         earliest = min((curve for _, curve in curves), key=lambda curve: curve.start)
         earliest.finish(ax, fit, "Aalen–Johansen", "Cumulative incidence")
-    return ax
+        ax.set_title(literal(name) if len(curves) > 1 else "")
+
+    return in_panels(draw, [[each] for each in states] if apart else [states], ax)
 
 
 def plot_mean_count(
     fit: Fit,
     new: Any = None,
-    by: str | None = None,
+    by: By = None,
     *,
     times: ArrayLike | None = None,
     frailty: Frailty = None,

@@ -1,5 +1,6 @@
 """The rows to predict, checked once and handed out as mixtures."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,25 +9,30 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from ..parameters import within
+from ..predictors import Inputs
 from ..recipe import SurvivalRecipe
 from ..states import MultistateRecipe
 from ..workflow import Fit, limits
-from ..workflow.errors import DataError, DataWarning, listing, warn
+from ..workflow.ensembles import Average
+from ..workflow.errors import DataError, DataWarning, check_choice, listing, warn
 from ..workflow.inputs import Table
 from ..workflow.modelling import distinct_rows
 from ..workflow.seeds import Seed
 from .averages import NODES
-from .composed import family_of
+from .composed import by_piece, family_of
 from .frailties import Frailty, read_effects
 from .life_tables import read_background
 from .mixture import Mixture
 from .paths import Paths, read_paths
+from .waning import Waning
 
 Given = float | str | np.ndarray | None
 
 
 def history_recipe(fit: Fit) -> Any:
     """The recipe of a survival regression or of a multi-state model. Anything else is refused."""
+    if isinstance(fit, Average | Mapping):
+        raise TypeError("This takes one fit. Predictions and their plots take several.")
     if not isinstance(fit, Fit):
         raise TypeError(
             f"Expected a Fit, not {type(fit).__name__}. Call lt.fit on the model first."
@@ -100,6 +106,7 @@ class Cohort:
         draws: int | None = None,
         random_seed: Seed = None,
         *,
+        waning: Waning | None = None,
         merge: bool = True,
         paths: Paths | None = None,
     ) -> None:
@@ -111,11 +118,12 @@ class Cohort:
         self.typical_time = float(np.average(seen, weights=recipe.whole.times.weights))
 
         table = Table(recipe.table.frame if new is None else new)
-        for part, each in recipe.parts.items():
-            each.predictors.at(self._draws(part, slice(1)), table)
+        self._inputs = {part: each.predictors.inputs(table) for part, each in recipe.parts.items()}
+        self._reference = None if waning is None else self._read_reference(waning, table)
         self._effects = read_effects(self.fit, table, frailty, self.rng)
         self._averaged = {part for part, each in self._effects.items() if each.averaged}
         self._drawn: np.ndarray | None = None
+        self.waning = waning
         self._paths = paths or read_paths(table.frame, recipe, past_events=self._past_events)
         self.index, self.depth = self._paths.labels, int(self._paths.size.max())
         if self.depth > 1:
@@ -130,7 +138,6 @@ class Cohort:
         self._compose()
 
         used, leading = table.used(), self._paths.first
-        self._frame = table.frame[list(used.columns)]
         weights = self._read_weights(table)[leading] if standardize else np.ones(len(leading))
         if new is None and not used.shape[1] and self._one_start and merge:
             weights, self.index = weights.sum(keepdims=True), pd.RangeIndex(1)
@@ -145,7 +152,9 @@ class Cohort:
     def _compose(self) -> None:
         """Set the ``family``, and about how many ``nodes`` of a frailty it is averaged over."""
         averaged = bool(self._averaged) and self._drawn is None
-        self.family = family_of(self.recipe, along=self.depth > 1, averaged=averaged)
+        self.family = family_of(
+            self.recipe, along=self.depth > 1, averaged=averaged, waning=self.waning
+        )
         self.nodes = NODES if averaged else 1
 
     @property
@@ -161,7 +170,7 @@ class Cohort:
     def _vet_paths(self, table: Table, observed: bool) -> None:
         """Refuse changes that the model gives no meaning, and warn of paths that events cut off."""
         for part, each in self.recipe.parts.items():
-            inputs = each.predictors.inputs(table)
+            inputs = self._inputs[part]
             fixed = ["cure_x", *["shape_x"] * each.family.accumulates]
             for name in inputs.keys() & fixed:
                 self._refuse_changes(
@@ -184,6 +193,20 @@ class Cohort:
                 f"{reason}. Hold them fixed, as with one row for each person."
             )
 
+    def _read_reference(self, waning: Waning, table: Table) -> dict[str, Inputs]:
+        """The rows as they would be without the treatment."""
+        if not isinstance(waning, Waning):
+            raise TypeError('waning= takes an lt.Waning, such as Waning({"arm": "control"}, 5, 8).')
+        if self.recipe.resets:
+            raise ValueError("Waning follows the time since the start, and this clock is reset.")
+        sloped = [c for each in self.recipe.groupings.values() for c in each.terms.covariates]
+        for name in waning.reference:
+            check_choice("waning", name, self.recipe.covariates)
+            if name in sloped:
+                raise ValueError(f'"{name}" has a slope for each group, so it cannot wane.')
+        untreated = Table(table.frame.assign(**waning.reference))
+        return {part: each.predictors.inputs(untreated) for part, each in self.recipe.parts.items()}
+
     def _read_background(self, life_table: Any, table: Table) -> Any:
         if self.recipe.options.get("background_hazard") is None:
             warn(
@@ -196,7 +219,8 @@ class Cohort:
 
     def _read_start(self, given: Given, table: Table, option: str = "given") -> np.ndarray:
         if isinstance(given, str):
-            return table.non_negative(given)[self._paths.first]
+            ends = [self.recipe.options.get(name) for name in ("entry", "time")]
+            return self._paths.shared(table, given, ends if option == "given" else [None] * 2)
         start = numbers(option, 0 if given is None else given)
         if start.ndim and len(start) != len(self.index):
             raise ValueError(
@@ -228,12 +252,21 @@ class Cohort:
         recipe, some = self.recipe.parts[part], self.first[which]
         pieces, starts = self._paths.padded(some, self.depth)
         rows, places = np.unique(pieces, return_inverse=True) if self.depth > 1 else (pieces[0], ())
-        eta, *shapes = recipe.predictors.at(self._draws(part, draws), Table(self._frame.iloc[rows]))
-        if part in self._effects:
-            eta = eta + self._effects[part].shift(rows, draws)
-        eta = np.broadcast_to(eta, (len(eta), len(rows)))
-        if self.depth > 1:
-            eta, *shapes = _by_piece(eta, shapes, len(recipe.uncured.shapes), places, starts)
+
+        def of_rows(inputs: Inputs) -> list[np.ndarray]:
+            own = {name: matrix[rows] for name, matrix in inputs.items()}
+            eta, *shapes = recipe.predictors.at(self._draws(part, draws), own)
+            if part in self._effects:
+                eta = eta + self._effects[part].shift(rows, draws)
+            eta = np.broadcast_to(eta, (len(eta), len(rows)))
+            if self.depth == 1:
+                return [eta, *shapes]
+            return by_piece(eta, shapes, len(recipe.uncured.shapes), places, starts)
+
+        eta, *shapes = of_rows(self._inputs[part])
+        if self._reference is not None:
+            other, *others = of_rows(self._reference[part])
+            shapes += [other - eta, *others]
         if part in self._averaged:
             sd = np.sqrt(self._effects[part].variance(pieces[0], draws))
             if self._drawn is None:
@@ -295,18 +328,3 @@ class Cohort:
         if isinstance(column, str) and "time" in lists and self.recipe.subjects.column is None:
             array["time"].attrs["long_name"] = column
         return array.assign_coords({k: v for k, v in axis.items() if not v.ndim}).rename(name)
-
-
-def _by_piece(
-    eta: np.ndarray, others: list[np.ndarray], shapes: int, places: Any, starts: np.ndarray
-) -> list[np.ndarray]:
-    """Parameters (draw, table's row) in the order that a family takes along a path."""
-
-    def at(values: np.ndarray, piece: int) -> np.ndarray:
-        return values if values.shape[1] == 1 else values[:, places[piece]]
-
-    found = [first := eta[:, places[0]]]
-    for piece, start in enumerate(starts):
-        own = (at(shape, piece) for shape in others[:shapes])
-        found += [start[None], eta[:, places[piece]] - first, *own]
-    return found + [at(cure, 0) for cure in others[shapes:]]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from ..families import Family
 from ..recipe import SurvivalRecipe
 from .averages import Averaged
 from .mixture import Composed, evaluate
+from .waning import Waned, Waning
 
 
 @dataclass(frozen=True)
@@ -79,12 +80,35 @@ class Cured:
             return [mixed, *(rate - np.logaddexp(0, logit - log_sf) for rate in log_hazard)]
 
 
-def family_of(recipe: SurvivalRecipe, *, along: bool, averaged: bool) -> Family | Composed:
+def family_of(
+    recipe: SurvivalRecipe, *, along: bool, averaged: bool, waning: Waning | None
+) -> Family | Composed:
     """A regression's family. If it is averaged, the groups' SD follows the first ``eta``."""
-    if not (along or averaged):
-        return recipe.family
-    knots = recipe.family.knots
-    family: Family | Composed = Along(recipe.uncured, knots) if along else recipe.uncured
+    knots, cure = recipe.family.knots, recipe.family is not recipe.uncured
+    # An average is more accurate before the cure, but each group's effect wanes after it.
+    late_cure = cure and averaged and waning is None
+    family: Family | Composed = recipe.uncured if late_cure else recipe.family
+    if along:
+        family = Along(recipe.uncured, knots)
+        family = Cured(family, knots) if cure and not late_cure else family
+    if waning is not None:
+        knots = np.union1d(knots, [time for time in (waning.start, waning.end) if time])
+        family = Waned(family, waning, knots)
     if averaged:
         family = Averaged(partial(evaluate, family), knots)
-    return family if recipe.family is recipe.uncured else Cured(family, knots)
+    return Cured(family, knots) if late_cure else family
+
+
+def by_piece(
+    eta: np.ndarray, others: list[np.ndarray], shapes: int, places: Any, starts: np.ndarray
+) -> list[np.ndarray]:
+    """Parameters (draw, table's row) in the order that a family takes along a path."""
+
+    def at(values: np.ndarray, piece: int) -> np.ndarray:
+        return values if values.shape[1] == 1 else values[:, places[piece]]
+
+    found = [first := eta[:, places[0]]]
+    for piece, start in enumerate(starts):
+        own = (at(shape, piece) for shape in others[:shapes])
+        found += [start[None], eta[:, places[piece]] - first, *own]
+    return found + [at(cure, 0) for cure in others[shapes:]]

@@ -1,4 +1,4 @@
-"""Compare arms: by standardised predictions, or by the ratios that the coefficients stand for."""
+"""Compare arms: by predictions for the same people in each."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
@@ -8,13 +8,15 @@ import pandas as pd
 import xarray as xr
 
 from ..workflow import Fit
+from ..workflow.ensembles import over_fits
 from ..workflow.errors import ReliabilityWarning, check_choice, listing, warn
 from ..workflow.inputs import Table
-from ..workflow.numerics import summarize
 from .cohort import history_recipe
 from .curves import cumulative_hazard, cure_fraction, hazard, survival
+from .frailties import is_averaged
 from .lifetimes import mean, quantile, rmst
 from .states import cumulative_incidence, mean_count, state_probability, time_in_state
+from .waning import Waning
 
 _QUANTITIES: dict[str, Callable[..., xr.DataArray]] = {
     "survival": survival,
@@ -30,10 +32,10 @@ _QUANTITIES: dict[str, Callable[..., xr.DataArray]] = {
     "time_in_state": time_in_state,
 }
 _MOST_LEVELS = 10
-_LARGEST_LOG_RATIO = 100  # Not far above this, the square of a ratio overflows.
 
 
-def _arms(recipe: Any, column: str, levels: Sequence[Any] | None) -> list[Any]:
+def arms_of(recipe: Any, column: str, levels: Sequence[Any] | None) -> list[Any]:
+    """The values of a covariate to compare, the reference first."""
     if column not in recipe.covariates:
         known = listing(recipe.covariates) or "none"
         raise ValueError(
@@ -52,6 +54,21 @@ def _arms(recipe: Any, column: str, levels: Sequence[Any] | None) -> list[Any]:
     return list(levels)
 
 
+def in_arm(
+    function: Callable[..., xr.DataArray], fit: Any, new: Any, setting: Any, **options: Any
+) -> xr.DataArray:
+    """A prediction for some rows, or each fit's own, with some covariates set."""
+
+    def predict(fit: Fit) -> xr.DataArray:
+        arm = Table(fit.recipe.table.frame if new is None else new).frame
+        for column, level in setting.items():
+            arm[column] = level
+        return function(fit, arm, **options)
+
+    return over_fits(predict)(fit)
+
+
+@over_fits
 def contrast(
     fit: Fit,
     column: str,
@@ -71,7 +88,7 @@ def contrast(
 
     Parameters
     ----------
-    fit : Fit
+    fit : Fit, Average or dict of them
     column : str
         The covariate that marks the arms.
     quantity : str, optional
@@ -90,12 +107,14 @@ def contrast(
         For new groups, which are the same in every arm.
     **options
         Passed to the function named by ``quantity``: ``times=``, ``horizon=``, ``life_table=``...
+        ``waning=(start, end)`` lets each arm's effect fade to the reference's, as in `Waning`.
 
     Returns
     -------
     DataArray
         With dimensions (chain, draw, contrast), then those of the quantity. It is NaN where the
-        comparison is undefined, as between two infinite means.
+        comparison is undefined, as between two infinite means. A ratio has an ``estimand``:
+        "marginal" if it is of populations, and else "conditional", as those of `ratios` are.
 
     Examples
     --------
@@ -109,14 +128,14 @@ def contrast(
     check_choice("quantity", quantity, _QUANTITIES)
     kind = kind or ("ratio" if quantity.endswith("hazard") else "difference")
     check_choice("kind", kind, ("difference", "ratio"))
-    reference, *others = _arms(recipe, column, levels)
-    frame = Table(recipe.table.frame if new is None else new).frame
-    seed = int(np.random.default_rng(random_seed).integers(2**62))
+    reference, *others = arms_of(recipe, column, levels)
+    options["random_seed"] = int(np.random.default_rng(random_seed).integers(2**62))
+    options["standardize"] = standardize
+    if isinstance(options.get("waning"), tuple | list):
+        options["waning"] = Waning({column: reference}, *options["waning"])
 
     def predict(level: Any) -> xr.DataArray:
-        arm = frame.copy(deep=False)
-        arm[column] = level
-        return _QUANTITIES[quantity](fit, arm, standardize=standardize, random_seed=seed, **options)
+        return in_arm(_QUANTITIES[quantity], fit, new, {column: level}, **options)
 
     base = predict(reference)
     compare, sign = (np.divide, "/") if kind == "ratio" else (np.subtract, "-")
@@ -125,6 +144,11 @@ def contrast(
     names = [f"{level} {sign} {reference}" for level in others]
     labels = pd.Index(names, name="contrast", dtype=object)
     result = xr.concat(parts, labels).transpose("chain", "draw", ...)
+    if kind == "ratio":
+        # A population's ratio is not its members', even where they all have the same.
+        averaged = bool(recipe.factors) and is_averaged(recipe, new, options.get("frailty"))
+        estimand = "marginal" if standardize or averaged else "conditional"
+        result = result.assign_coords(estimand=("contrast", [estimand] * len(names)))
     result["contrast"].attrs["long_name"] = str(column)
     if quantity in ("mean", "rmst", "quantile") and (share := float(result.isnull().mean())):
         warn(
@@ -133,59 +157,3 @@ def contrast(
             ReliabilityWarning,
         )
     return result.rename(f"{quantity}_{kind}")
-
-
-def ratio_draws(fit: Fit) -> xr.DataArray:
-    """Draws of the exponentiated slopes, named for the kind of ratio that they are.
-
-    The coordinate ``per`` is the change in each covariate to which its ratio refers.
-    """
-    parts = {k: each for k, each in history_recipe(fit).parts.items() if each.design.names}
-    if not parts:
-        raise ValueError("This model has no covariates, and so no ratios. Give it a formula.")
-    if not all(each.design.intercept for each in parts.values()):
-        raise ValueError("Without an intercept the coefficients are not ratios. Use lt.contrast.")
-    draws = xr.concat([_ratios_of(fit, part, each) for part, each in parts.items()], "coef")
-    kinds = {each.family.ratio for each in parts.values()}
-    return draws.rename(" or ".join(sorted(kinds)))
-
-
-def _ratios_of(fit: Fit, part: str, recipe: Any) -> xr.DataArray:
-    names = recipe.design.names
-    slopes = fit.posterior[f"{part}beta"].rename({f"{part}coef": "coef"}).sel(coef=names)
-    spread = np.ptp(recipe.design.matrix, axis=0)
-    unreadable = (np.abs(slopes.values).max(axis=(0, 1)) > _LARGEST_LOG_RATIO) & (spread < 1)
-    with np.errstate(over="ignore", divide="ignore"):
-        per = np.where(unreadable & (spread > 0), 10 ** np.floor(np.log10(spread)), 1)
-        draws = slopes.copy(data=np.exp(slopes.values * per))
-    labels = [f"{part[:-1]}: {name}" if part else name for name in names]
-    kind = np.full(len(names), recipe.family.ratio, dtype=object)
-    return draws.assign_coords(coef=labels, per=("coef", per), kind=("coef", kind))
-
-
-def ratios(fit: Fit, *, prob: float = 0.95) -> pd.DataFrame:
-    r"""Summarise :math:`e^\beta` for each covariate, and say what kind of ratio it is.
-
-    A time ratio above 1 lengthens life, and a hazard ratio above 1 shortens it. Both compare
-    people of the same group who are not cured, and who have the same shape parameters. For a
-    whole population, use `contrast`.
-
-    A ratio is for one unit of its covariate. Where the data span so little of a unit that the
-    ratio would be astronomical, as with ``I(1/kelvin)``, it is for the largest power of ten within
-    that span.
-
-    Returns
-    -------
-    DataFrame
-        A row for each coefficient, after its transition if there are several, with ``kind``, the
-        columns of `summarize`, and ``per``, the change in the covariate.
-
-    Examples
-    --------
-    >>> lt.ratios(lt.fit(lt.paper.model("ltw"), random_seed=1)).loc["karno", "kind"]
-    'time ratio'
-    """
-    draws = ratio_draws(fit)
-    table = summarize(draws, prob=prob).set_index("coef")
-    table.insert(0, "kind", draws["kind"].values)
-    return table.assign(per=draws["per"].values)

@@ -7,11 +7,13 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from ..workflow import Fit
+from ..workflow.ensembles import over_fits
 from ..workflow.seeds import Seed
 from .cohort import Cohort, Given, numbers
 from .frailties import Frailty
-from .mixture import Mixture
+from .mixture import FAR, Mixture
 from .tiles import Quantity, predict
+from .waning import Waning
 
 _COSTLY = 20_000  # evaluations for each draw, above which a population's curve is interpolated
 _CURVES = {
@@ -41,6 +43,7 @@ def curve(name: str, people: Cohort, times: ArrayLike) -> xr.DataArray:
     return people.label(name, values, time=at)
 
 
+@over_fits
 def survival(
     fit: Fit,
     new: Any = None,
@@ -50,6 +53,7 @@ def survival(
     standardize: bool = False,
     frailty: Frailty = None,
     life_table: Any = None,
+    waning: Waning | None = None,
     draws: int | None = None,
     random_seed: Seed = None,
 ) -> xr.DataArray:
@@ -57,8 +61,8 @@ def survival(
 
     Parameters
     ----------
-    fit : Fit
-        Of `regression`.
+    fit : Fit, Average or dict of them
+        Of `regression`. A dict adds the dimension ``model``.
     new : DataFrame, optional
         The rows to predict. The default is the fitted table, or one row if they are all alike.
         Rows that hold the model's ``id`` and ``entry`` columns are paths, with one result for each
@@ -67,7 +71,8 @@ def survival(
         A single number adds no dimension. The default is 50 times from 0 to the end of follow-up.
     given : number or str, optional
         Condition on survival to this time, or to the time in this column. Times stay on the
-        original clock, so the result is :math:`S(t) / S(\text{given})`, and 1 before.
+        original clock, so the result is :math:`S(t) / S(\text{given})`, and 1 before. For a
+        path, the model's ``entry`` column gives its first entry, and ``time`` its last exit.
     standardize : bool
         Predict for the rows as one population, counted by the model's column of weights if they
         have it. The result has no ``row``. With a number for ``given``, the population is thinned
@@ -82,6 +87,8 @@ def survival(
         ``hazard`` holds from each ``age`` to the next, and the last for ever. The rows need an
         ``age`` at time zero, and the table's other columns, such as sex. With ``time`` in place of
         ``age``, bands count from time zero. Ages, times and hazards share one unit.
+    waning : Waning, optional
+        Let a treatment's effect fade over a period.
     draws : int, optional
         Use about this many of the posterior draws.
     random_seed : int or Generator, optional
@@ -100,10 +107,13 @@ def survival(
     >>> lt.survival(fit, {"karno": [40, 80]}, times=[30, 90]).dims
     ('chain', 'draw', 'row', 'time')
     """
-    people = Cohort(fit, new, given, standardize, frailty, life_table, draws, random_seed)
+    people = Cohort(
+        fit, new, given, standardize, frailty, life_table, draws, random_seed, waning=waning
+    )
     return curve("survival", people, _or_follow_up(times, people))
 
 
+@over_fits
 def hazard(
     fit: Fit,
     new: Any = None,
@@ -113,6 +123,7 @@ def hazard(
     standardize: bool = False,
     frailty: Frailty = None,
     life_table: Any = None,
+    waning: Waning | None = None,
     draws: int | None = None,
     random_seed: Seed = None,
 ) -> xr.DataArray:
@@ -129,10 +140,13 @@ def hazard(
     >>> bool(rate[0] > rate[1])
     True
     """
-    people = Cohort(fit, new, given, standardize, frailty, life_table, draws, random_seed)
+    people = Cohort(
+        fit, new, given, standardize, frailty, life_table, draws, random_seed, waning=waning
+    )
     return curve("hazard", people, _or_follow_up(times, people))
 
 
+@over_fits
 def cumulative_hazard(
     fit: Fit,
     new: Any = None,
@@ -142,6 +156,7 @@ def cumulative_hazard(
     standardize: bool = False,
     frailty: Frailty = None,
     life_table: Any = None,
+    waning: Waning | None = None,
     draws: int | None = None,
     random_seed: Seed = None,
 ) -> xr.DataArray:
@@ -154,10 +169,13 @@ def cumulative_hazard(
     >>> float(lt.cumulative_hazard(fit, {"karno": [60]}, times=0).max())
     0.0
     """
-    people = Cohort(fit, new, given, standardize, frailty, life_table, draws, random_seed)
+    people = Cohort(
+        fit, new, given, standardize, frailty, life_table, draws, random_seed, waning=waning
+    )
     return curve("cumulative_hazard", people, _or_follow_up(times, people))
 
 
+@over_fits
 def cure_fraction(
     fit: Fit,
     new: Any = None,
@@ -166,6 +184,7 @@ def cure_fraction(
     standardize: bool = False,
     frailty: Frailty = None,
     life_table: Any = None,
+    waning: Waning | None = None,
     draws: int | None = None,
     random_seed: Seed = None,
 ) -> xr.DataArray:
@@ -180,10 +199,15 @@ def cure_fraction(
     >>> lt.cure_fraction(lt.fit(model, random_seed=1)).dims
     ('chain', 'draw', 'row')
     """
-    people = Cohort(fit, new, given, standardize, frailty, life_table, draws, random_seed)
+    people = Cohort(
+        fit, new, given, standardize, frailty, life_table, draws, random_seed, waning=waning
+    )
     if not people.recipe.options.get("cure"):
         raise ValueError('This model has no cure fraction. Fit one with cure="1", or a formula.')
-    return people.label("cure_fraction", predict(people, Quantity(lambda m, *_: m.cured())))
+    share = Quantity(lambda m, *_: m.cured())
+    if waning is not None:  # It is then the level at which net survival ends.
+        share = Quantity(lambda m, *_: np.exp(m.log_sf(np.full((1, 1, 1), FAR), net=True)))
+    return people.label("cure_fraction", predict(people, share))
 
 
 def _or_follow_up(times: ArrayLike | None, people: Cohort) -> ArrayLike:

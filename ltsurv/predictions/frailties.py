@@ -1,7 +1,7 @@
 """The groups of the rows to predict: known ones, new ones, or the average over them."""
 
 from collections.abc import Mapping
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
@@ -36,6 +36,15 @@ class _Frailty:
 
     def variance(self, rows: np.ndarray, draws: slice) -> np.ndarray:
         return self._sd[draws] ** 2
+
+
+def is_averaged(recipe: Any, new: Any, choice: Frailty) -> bool:
+    """Whether ``frailty=`` asks for the average over some factor, for these rows."""
+    if "average" in (choice.values() if isinstance(choice, Mapping) else [choice]):
+        return True
+    table = recipe.table if new is None else Table(new)
+    columns = (part.column for factor in recipe.factors for part in factor.parts or [factor])
+    return not isinstance(choice, str) and not all(column in table for column in columns)
 
 
 def read_effects(

@@ -8,6 +8,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from ..workflow import Fit
+from ..workflow.ensembles import over_fits
 from ..workflow.seeds import Seed
 from .areas import NODES, areas
 from .cohort import Cohort, Given, number, numbers
@@ -15,8 +16,10 @@ from .frailties import Frailty
 from .mixture import Mixture
 from .roots import time_at
 from .tiles import Quantity, predict
+from .waning import Waning
 
 
+@over_fits
 def quantile(
     fit: Fit,
     new: Any = None,
@@ -26,6 +29,7 @@ def quantile(
     standardize: bool = False,
     frailty: Frailty = None,
     life_table: Any = None,
+    waning: Waning | None = None,
     draws: int | None = None,
     random_seed: Seed = None,
 ) -> xr.DataArray:
@@ -44,7 +48,9 @@ def quantile(
     shares = numbers("q", q)
     if not ((shares > 0) & (shares < 1)).all():
         raise ValueError(f"q= must be between 0 and 1, such as 0.5 for the median, not {q!r}.")
-    people = Cohort(fit, new, given, standardize, frailty, life_table, draws, random_seed)
+    people = Cohort(
+        fit, new, given, standardize, frailty, life_table, draws, random_seed, waning=waning
+    )
     level = np.log1p(-shares).reshape(1, -1, 1)
     time = Quantity(lambda m, *_: time_at(m, level, people.typical_time), shares.size)
     values = predict(people, time._replace(smooth="log" if people.costly else None))
@@ -57,6 +63,7 @@ def _areas(people: Cohort, horizons: np.ndarray, discount: float) -> np.ndarray:
     return predict(people, area)
 
 
+@over_fits
 def mean(
     fit: Fit,
     new: Any = None,
@@ -65,6 +72,7 @@ def mean(
     standardize: bool = False,
     frailty: Frailty = None,
     life_table: Any = None,
+    waning: Waning | None = None,
     draws: int | None = None,
     random_seed: Seed = None,
 ) -> xr.DataArray:
@@ -80,10 +88,13 @@ def mean(
     >>> 100 < float(lt.mean(fit, {"karno": [60]}).median()) < 140
     True
     """
-    people = Cohort(fit, new, given, standardize, frailty, life_table, draws, random_seed)
+    people = Cohort(
+        fit, new, given, standardize, frailty, life_table, draws, random_seed, waning=waning
+    )
     return people.label("mean", _areas(people, np.array(np.inf), 0))
 
 
+@over_fits
 def rmst(
     fit: Fit,
     new: Any = None,
@@ -94,6 +105,7 @@ def rmst(
     standardize: bool = False,
     frailty: Frailty = None,
     life_table: Any = None,
+    waning: Waning | None = None,
     draws: int | None = None,
     random_seed: Seed = None,
 ) -> xr.DataArray:
@@ -106,7 +118,7 @@ def rmst(
     discount : float
         The continuous rate :math:`r` per unit of time, counted from time zero. For 3.5% a year,
         with times in years, pass ``np.log1p(0.035)``.
-    fit, new, given, standardize, frailty, life_table, draws, random_seed
+    fit, new, given, standardize, frailty, life_table, waning, draws, random_seed
         As in `survival`. The time before ``given`` counts in full.
 
     Examples
@@ -117,10 +129,13 @@ def rmst(
     (4, 100)
     """
     horizons, rate = numbers("horizon", horizon, infinite=True), number("discount", discount)
-    people = Cohort(fit, new, given, standardize, frailty, life_table, draws, random_seed)
+    people = Cohort(
+        fit, new, given, standardize, frailty, life_table, draws, random_seed, waning=waning
+    )
     return people.label("rmst", _areas(people, horizons, rate), horizon=horizons)
 
 
+@over_fits
 def simulate(
     fit: Fit,
     new: Any = None,
@@ -129,6 +144,7 @@ def simulate(
     standardize: bool = False,
     frailty: Frailty = None,
     life_table: Any = None,
+    waning: Waning | None = None,
     draws: int | None = None,
     random_seed: Seed = None,
 ) -> xr.DataArray:
@@ -144,7 +160,16 @@ def simulate(
     True
     """
     people = Cohort(
-        fit, new, given, standardize, frailty, life_table, draws, random_seed, merge=standardize
+        fit,
+        new,
+        given,
+        standardize,
+        frailty,
+        life_table,
+        draws,
+        random_seed,
+        waning=waning,
+        merge=standardize,
     )
     return people.label("time", drawn_lifetimes(people, given is not None, life_table is not None))
 

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ..histories import Pieces, changes
+from ..workflow.errors import DataError, listing
 from ..workflow.inputs import Table
 from ..workflow.modelling import Subjects
 
@@ -13,7 +14,8 @@ from ..workflow.modelling import Subjects
 class Paths(NamedTuple):
     """Path ``i`` takes ``size[i]`` of the table's ``rows`` from ``begin[i]``, each from its start.
 
-    The first of them holds from time zero, and the last for ever.
+    The first of them holds from time zero, and the last for ever. Paths that a user gave have
+    ``owner``: the rows of the table, whether or not anything changes there, and each one's path.
     """
 
     rows: np.ndarray
@@ -21,6 +23,7 @@ class Paths(NamedTuple):
     begin: np.ndarray
     size: np.ndarray
     labels: pd.Index
+    owner: tuple[np.ndarray, np.ndarray] | None = None
 
     @classmethod
     def single(cls, table: Table, rows: np.ndarray | None = None) -> Self:
@@ -56,6 +59,22 @@ class Paths(NamedTuple):
     def first(self) -> np.ndarray:
         """Each path's first row."""
         return self.rows[self.begin]
+
+    def members(self) -> tuple[np.ndarray, np.ndarray]:
+        """Rows of the table in order of path and time, and each one's path."""
+        return self.owner or (self.first, np.arange(len(self.begin)))
+
+    def shared(self, table: Table, name: Any, ends: Any) -> np.ndarray:
+        """Each path's time in a column. Only the ``ends``, its entry and its exit, may vary."""
+        rows, owner = self.members()
+        values, first = table.non_negative(name)[rows], changes(owner)
+        varies = np.unique(owner[changes(values) & ~first])
+        if varies.size and name not in ends:
+            raise DataError(
+                f'"{name}" changes along the paths of {listing(self.labels[varies], 5)}. Give it '
+                "one value for each."
+            )
+        return values[np.r_[first[1:], True] if name == ends[1] else first]
 
     def padded(self, some: np.ndarray, depth: int) -> tuple[np.ndarray, np.ndarray]:
         """Some paths' rows and starts as (piece, path). Pieces that they lack never start."""
@@ -94,4 +113,9 @@ def read_paths(frame: pd.DataFrame, recipe: Any, *, past_events: bool) -> Paths:
         f'Give each path its own "{get("id")}", or drop "{get("entry")}" to predict row by row.',
     )
     paths = Paths.joined(table, recipe.covariates, rows, owner, starts)
-    return paths._replace(labels=subjects.index).take(np.argsort(subjects.first))
+    order = np.argsort(subjects.first)
+    place = np.argsort(order)[owner]
+    members = (values[np.argsort(place, kind="stable")] for values in (rows, place))
+    return paths.take(order)._replace(
+        labels=subjects.index[order], owner=(next(members), next(members))
+    )

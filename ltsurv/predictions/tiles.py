@@ -16,6 +16,7 @@ from .cohort import Cohort
 
 _HELD = 1_000_000
 """Rows times draws of each parameter that a thread holds at once."""
+_WORTH_A_THREAD = 4000  # rows times draws
 _MOST_GRIDDED = 4  # parameters
 
 Arguments = list[np.ndarray]
@@ -134,7 +135,7 @@ def predict(people: Cohort, quantity: Quantity) -> np.ndarray:
     room = _HELD // people.depth
     if people.standardize:
         held = count * (-(-width // 4) if quantity.additive and quantity.smooth == "log" else 1)
-        draws = slices(size, min(room // held, max(500, size / 4)))
+        draws = slices(size, min(room // held, max(_WORTH_A_THREAD / count, 500, size / 4)))
         tiles = in_threads(
             lambda some: _Tile(people, quantity, slice(0, count), some).as_one(),
             draws,

@@ -60,8 +60,12 @@ class MultistateRecipe(Recipe):
         # Reading the whole table marks the columns to save, and finds gaps in any state's rows.
         formulas = [each.terms.fixed for each in self.groupings.values()]
         for formula in dict.fromkeys([*formulas, *self._each["shape_formula"].values()]):
-            if formula is not None:
-                Design(formula, table, weights)
+            try:
+                Design(formula or "1", table, weights)
+            except DataError as error:
+                idle = " In rows of a state whose transitions do not use it, any value will do."
+                several = "is missing" in str(error) and isinstance(options["formula"], Mapping)
+                raise DataError(f"{error}{idle * several}") from None
         self.parts = dict(zip(self.groupings, map(self._part, states.moves), strict=True))
         self.designs = {
             part + name: design

@@ -7,7 +7,7 @@ import pytest
 import ltsurv as lt
 from ltsurv.censoring import Lifetimes
 from ltsurv.checks.estimators import estimate
-from ltsurv.checks.scores import harrell
+from ltsurv.checks.ranking import harrell
 from ltsurv.workflow.results import replicate
 
 pytestmark = pytest.mark.filterwarnings("ignore::ltsurv.ConvergenceWarning")
@@ -80,13 +80,13 @@ def test_turnbull_allows_for_delayed_entry(rough):
 
 
 def test_concordance_matches_r(plain, late):
-    assert lt.concordance(plain) == pytest.approx(0.7092798728)
-    assert lt.concordance(late) == pytest.approx(0.6542453322)
+    assert lt.concordance(plain, folds=None) == pytest.approx(0.7092798728)
+    assert lt.concordance(late, folds=None) == pytest.approx(0.6542453322)
 
 
 def test_concordance_compares_only_intervals_that_do_not_overlap():
     sample = Lifetimes(np.array([0, 1, 2.0]), np.array([2, 3, np.inf]), np.zeros(3), np.ones(3))
-    assert harrell(sample, np.array([2, 9, 1])) == 1
+    assert harrell([(sample, np.array([2, 9, 1]), np.arange(3), np.ones(3))], 0.95) == 1
 
 
 def test_scores_take_held_out_rows(plain):
@@ -100,13 +100,13 @@ def test_brier_score_matches_r():
     scales = np.log(-6 / np.log1p(-np.array([0.3712497329, 0.6902554452])))
     idata = fit.idata.copy(deep=True)
     idata["posterior"]["beta"].values[:] = [scales[0], scales[1] - scales[0]]
-    score = lt.brier_score(lt.Fit(fit.model, idata), 6).loc[6]
+    score = lt.brier_score(lt.Fit(fit.model, idata), 6, folds=None).loc[6]
     assert score["brier"] == pytest.approx(0.2295031758)
     assert score["skill"] == pytest.approx(0.07441645647)
 
 
 def test_calibration_in_one_bin_is_kaplan_meier(plain):
-    row = lt.calibration(plain, 100, bins=1, draws=None).iloc[0]
+    row = lt.calibration(plain, 100, bins=1, folds=None).iloc[0]
     assert row["observed"] == pytest.approx(1 - 0.4179945072)
     assert row["predicted"] == pytest.approx(1 - lt.survival(plain, times=100).mean())
     assert row["upper"] - row["lower"] == pytest.approx(2 * 1.96 * 0.0425, rel=0.05)  # Greenwood's

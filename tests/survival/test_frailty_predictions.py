@@ -138,13 +138,17 @@ def pairs():
 def test_scores_do_not_use_the_effect_that_was_fitted_to_the_same_outcomes(pairs):
     data, fit = pairs
     by_x = (1 + stats.kendalltau(data.x, data.time).statistic) / 2
-    assert lt.concordance(fit) == lt.concordance(fit, data) == pytest.approx(by_x, abs=1e-3)
-    assert lt.concordance(fit, frailty="known") > by_x + 0.2
+    assert (
+        lt.concordance(fit, folds=None)
+        == lt.concordance(fit, data)
+        == pytest.approx(by_x, abs=1e-3)
+    )
+    assert lt.concordance(fit, frailty="known", folds=None) > by_x + 0.2
     p = fit.draws
     mu, spread = p["beta"] @ [np.ones(120), data.x], np.hypot(p["sigma"], p["frailty_sd"])[:, None]
     risk = special.ndtr(-mu / spread).mean(axis=0)
     brier = np.mean(((data.time <= 1) - risk) ** 2)
-    assert lt.brier_score(fit, 1)["brier"].item() == pytest.approx(brier)
+    assert lt.brier_score(fit, 1, folds=None)["brier"].item() == pytest.approx(brier)
     spent = -special.log_ndtr((mu - np.log(data.time.to_numpy())) / spread).mean(axis=0)
     np.testing.assert_allclose(lt.residuals(fit)["lower"], spent, rtol=1e-7)
 

@@ -71,9 +71,9 @@ def everything(fit, by, new):
         "median": lt.quantile(fit, new),
         "km": lt.kaplan_meier(fit, by),
         "residuals": lt.residuals(fit),
-        "concordance": lt.concordance(fit),
-        "brier": lt.brier_score(fit, horizon),
-        "calibration": lt.calibration(fit, horizon),
+        "concordance": lt.concordance(fit, folds=2),
+        "brier": lt.brier_score(fit, horizon, folds=2),
+        "calibration": lt.calibration(fit, horizon, folds=None),
         "proportional": lt.proportional_hazards(fit),
         "replicated": lt.predictive_check(fit, draws=10, random_seed=1)["replicated"],
         "plot": drawn(lt.plot_survival(fit, by=by)),
@@ -206,13 +206,16 @@ def test_a_population_is_of_people_and_observed_paths_warn():
     with pytest.warns(lt.DataWarning, match="last values are held"):
         whole = lt.survival(fit, times=100, standardize=True, draws=8)
     np.testing.assert_allclose(whole, each.mean("row"))
+    rows = lt.datasets.heart().query("id == 4")
+    later = lt.survival(fit, rows, [39, 500], given="stop", draws=8)
+    np.testing.assert_allclose(later, lt.survival(fit, rows, [39, 500], given=39, draws=8))
     with pytest.raises(lt.DataError, match="do not make one path"):
         lt.survival(fit, {"id": 1, "start": 0, "age": 50, "surgery": 0, "transplant": [0, 1]})
 
 
 def test_concordance_and_the_test_of_proportional_hazards_are_rs():
     by_age = quick(lt.regression(lt.datasets.heart(), "age", **COLUMNS))
-    assert lt.concordance(by_age) == pytest.approx(0.575459172)
+    assert lt.concordance(by_age, folds=None) == pytest.approx(0.575459172)
     found = lt.proportional_hazards(heart("gompertz"))["chi2"]
     np.testing.assert_allclose(found, [0.895377, 0.096835, 0.128267, 1.379253], atol=1e-5)
     model = lt.regression(
@@ -283,6 +286,8 @@ def test_gap_times_give_the_fit_of_start_and_stop_with_the_clock_reset():
             r"= 3, rows follow the event",
         ),
         (lambda d: d.assign(event=d.groupby("id").event.transform("max")), {}, "copied to each"),
+        (lambda d: pd.concat([d, d]), {}, "each possible transition has a row"),
+        (lambda d: d.assign(stop=d.stop.mask(d.index == 3, 1)), {}, "would lose their events"),
         (lambda d: d, {"entry": None}, "nothing says when each row begins"),
         (lambda d: d, {"frailty": "transplant"}, '"transplant" changes from row to row'),
         (lambda d: d, {"shape_formula": "transplant"}, "shape_formula= change in time"),

@@ -155,7 +155,7 @@ def test_the_figure_of_given_axes_keeps_its_size(fit):
 
 
 def test_models_and_groups_get_one_legend_entry_each(fit):
-    ax = lt.plot_survival({"A": fit, "B": fit}, by="trt")
+    ax = lt.plot_survival({"A": fit, "B": fit}, by="trt", ax=plt.subplots()[1])
     assert legend(ax) == ["trt = 1", "trt = 2", "A", "B", "Kaplan–Meier"]
     first, second, a, b, _ = ax.get_legend().get_lines()
     keyed = [(arm.get_color(), m.get_linestyle()) for m in (a, b) for arm in (first, second)]

@@ -294,9 +294,9 @@ def test_scores_under_competing_risks_count_another_cause_as_no_event():
     died = ((new["cause"] == "death") & (new["years"] <= 8)).to_numpy()
     found = lt.brier_score(mgus(), 8, new, state="death", draws=40)
     assert found.loc[8, "brier"] == pytest.approx(np.mean((died - risk.values) ** 2), abs=1e-5)
-    whole = lt.calibration(mgus(), 10, state="progression", bins=1, draws=40)
+    whole = lt.calibration(mgus(), 10, state="progression", bins=1, draws=40, folds=None)
     assert whole["observed"][0] == pytest.approx(0.0637221680, abs=2e-4)
-    whole = lt.calibration(lungs(), 5, state="dead", bins=1, draws=40)
+    whole = lt.calibration(lungs(), 5, state="dead", bins=1, draws=40, folds=3)
     assert whole["observed"][0] == pytest.approx(0.433, abs=0.01)
     with pytest.raises(ValueError, match="Pass state="):
         lt.brier_score(mgus(), 8)
@@ -380,3 +380,55 @@ def test_a_function_for_another_kind_of_model_says_which_to_use():
         lt.state_probability(single)
     with pytest.raises(ValueError, match="1 - survival"):
         lt.mean_count(single)
+
+
+@pytest.mark.parametrize("how", [{"state": "state"}, {"initial": "well"}])
+def test_a_history_is_in_the_state_that_its_rows_give(how):
+    table = lt.datasets.lung_transplants()
+    fit = quick(lt.multistate(table, clock="reset", **how, **LUNGS)).thinned(4)
+    rows = table.query("id in [5, 24]").iloc[::-1]  # One is still well, and one has BOS.
+    onset, last = rows["start"].iloc[0], rows["stop"].iloc[0]
+    found = lt.state_probability(fit, rows, 14, given="stop")
+    ill = lt.state_probability(fit, {"x": [0]}, 14, state="bos", given=last, since=onset)
+    np.testing.assert_allclose(found.sel(row=24), ill.isel(row=0), atol=5e-5)
+    assert (found.sel(row=5, state="well") > 0.2).all()
+    early = lt.state_probability(fit, rows, 0.5, given=0.5)
+    np.testing.assert_allclose(early.sel(state="well"), 1)
+    with pytest.raises(lt.DataError, match=r"follow-up has ended for .* Pass state="):
+        lt.state_probability(fit, given=6, standardize=True)
+    with pytest.raises(lt.DataError, match='"t" changes along the paths of 24'):
+        lt.state_probability(fit, rows.assign(t=rows["stop"]), 14, given="t")
+
+
+def test_one_who_joins_late_in_a_later_state_is_not_put_there_from_the_start():
+    table = lt.datasets.lung_transplants().drop(index=2)
+    fit = quick(lt.multistate(table, state="state", **LUNGS)).thinned(4)
+    with pytest.raises(lt.DataError, match="not yet known for 2"):
+        lt.state_probability(fit, standardize=True)
+    found = lt.state_probability(fit, table[:3], 0, given="start")
+    np.testing.assert_allclose(found.sel(state="bos").mean(SAMPLE), [0, 1])
+
+
+def test_a_covariate_that_events_set_is_not_held_fixed():
+    table = lt.datasets.lung_transplants()
+    formulas = {"bos": "1", "dead": "1", ("bos", "dead"): "start"}
+    fit = quick(lt.multistate(table, formulas, initial="well", **LUNGS))
+    with pytest.raises(ValueError, match='"start" changes with each event'):
+        lt.state_probability(fit, {"start": [0]})
+    assert lt.state_probability(fit, {"start": [2]}, 5, state="bos", given=2).mean() > 0
+    cgd = lt.datasets.cgd().assign(count=lambda d: d.groupby("id").cumcount())
+    columns = {"entry": "start", "time": "stop", "event": "infection", "id": "id"}
+    with pytest.raises(ValueError, match='"count" changes with each event'):
+        lt.plot_mean_count(quick(lt.regression(cgd, "count", **columns)))
+
+
+def test_recurrences_before_given_do_not_thin_a_population_and_deaths_do():
+    moves = ("well", "well"), ("well", "dead")
+    table = courses.wander(
+        np.random.default_rng(1), dict.fromkeys(moves, (0, 1)), "forward", np.full(80, 3.0), "well"
+    ).assign(x=lambda d: d["id"] % 2)
+    options = {"initial": "well", "transitions": moves, "censored": "none", **courses.COLUMNS}
+    fit, new = quick(lt.multistate(table, "x", **options)).thinned(4), {"x": [-3, 4]}
+    alive = lt.state_probability(fit, new, [1, 2], standardize=True).sel(state="well")
+    found = lt.state_probability(fit, new, 2, given=1, standardize=True).sel(state="well")
+    np.testing.assert_allclose(found, alive[..., 1] / alive[..., 0], atol=1e-4)

@@ -10,11 +10,13 @@ from numpy.typing import ArrayLike
 from ...recipe import SurvivalRecipe
 from ...states import multistate_recipe
 from ...workflow import Fit
+from ...workflow.ensembles import over_fits
 from ...workflow.numerics import as_coordinate
 from ...workflow.seeds import Seed
 from ..cohort import Given, history_recipe, number, numbers
 from ..frailties import Frailty
 from ..tiles import predict
+from ..waning import Waning
 from .population import Population
 from .process import Measure
 
@@ -48,6 +50,7 @@ def _by_state(
     return people.label(name, values, state=labels, **{axis: at})
 
 
+@over_fits
 def state_probability(
     fit: Fit,
     new: Any = None,
@@ -59,6 +62,7 @@ def state_probability(
     standardize: bool = False,
     frailty: Frailty = None,
     life_table: Any = None,
+    waning: Waning | None = None,
     draws: int | None = None,
     random_seed: Seed = None,
 ) -> xr.DataArray:
@@ -74,16 +78,18 @@ def state_probability(
     given : number or str, optional
         The time at which the rows are known to be in ``state``, or its column. Times stay on the
         original clock, and at earlier ones the rows are held in that state.
-    state : label, optional
-        The default is each row's own if it has the model's ``state=`` column, and else the state
-        that most people began in.
+    state : label or str, optional
+        A state, or a column of them. By default a history is in the state that its own rows give
+        at that time, a row with the model's ``state=`` column is in that, and any other is in the
+        state that most people began in.
     since : number or str, optional
         When that state was entered, which matters if the clock is reset or groups are averaged
-        over. The default is ``given``, or 0 for a state that no transition enters.
+        over. The default is what a history's rows give, or else ``given``, or 0 for a state that
+        no other leads to. A population is thinned to those who stay from ``since`` to ``given``.
     life_table : DataFrame, optional
         As in `survival`. It acts in every state that can be left, and leads to the model's
         ``death=``.
-    new, times, standardize, frailty, draws, random_seed
+    new, times, standardize, frailty, waning, draws, random_seed
         As in `survival`.
 
     Returns
@@ -100,10 +106,11 @@ def state_probability(
     """
     every = range(len(multistate_recipe(fit).states.labels))
     options = new, given, standardize, frailty, life_table, draws, random_seed
-    people = Population(fit, *options, state=state, since=since)
+    people = Population(fit, *options, state=state, since=since, waning=waning)
     return _by_state("state_probability", people, "probability", every, times)
 
 
+@over_fits
 def cumulative_incidence(
     fit: Fit,
     new: Any = None,
@@ -115,6 +122,7 @@ def cumulative_incidence(
     standardize: bool = False,
     frailty: Frailty = None,
     life_table: Any = None,
+    waning: Waning | None = None,
     draws: int | None = None,
     random_seed: Seed = None,
 ) -> xr.DataArray:
@@ -134,10 +142,11 @@ def cumulative_incidence(
     """
     multistate_recipe(fit)
     options = new, given, standardize, frailty, life_table, draws, random_seed
-    people = Population(fit, *options, state=state, since=since)
+    people = Population(fit, *options, state=state, since=since, waning=waning)
     return _by_state("cumulative_incidence", people, "incidence", entered(people), times)
 
 
+@over_fits
 def time_in_state(
     fit: Fit,
     new: Any = None,
@@ -150,6 +159,7 @@ def time_in_state(
     standardize: bool = False,
     frailty: Frailty = None,
     life_table: Any = None,
+    waning: Waning | None = None,
     draws: int | None = None,
     random_seed: Seed = None,
 ) -> xr.DataArray:
@@ -167,7 +177,7 @@ def time_in_state(
     """
     every, rate = range(len(multistate_recipe(fit).states.labels)), number("discount", discount)
     options = new, given, standardize, frailty, life_table, draws, random_seed
-    people = Population(fit, *options, state=state, since=since)
+    people = Population(fit, *options, state=state, since=since, waning=waning)
     return _by_state("time_in_state", people, "time", every, numbers("horizon", horizon), rate)
 
 
@@ -182,6 +192,7 @@ def recurrent_recipe(fit: Fit) -> Any:
     return recipe
 
 
+@over_fits
 def mean_count(
     fit: Fit,
     new: Any = None,
@@ -193,6 +204,7 @@ def mean_count(
     standardize: bool = False,
     frailty: Frailty = None,
     life_table: Any = None,
+    waning: Waning | None = None,
     draws: int | None = None,
     random_seed: Seed = None,
 ) -> xr.DataArray:
@@ -218,5 +230,5 @@ def mean_count(
     if isinstance(recurrent_recipe(fit), SurvivalRecipe) and state is not None:
         raise ValueError("This model has no states. Leave state= out.")
     options = new, given, standardize, frailty, life_table, draws, random_seed
-    people = Population(fit, *options, state=state, since=since)
+    people = Population(fit, *options, state=state, since=since, waning=waning)
     return _by_state("mean_count", people, "entries", entered(people), times)

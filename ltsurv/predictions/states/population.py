@@ -5,16 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from ...histories import Move, reachable
+from ...histories import Move, reachable, set_by_events
 from ...recipe import SurvivalRecipe
 from ...workflow import Fit
-from ...workflow.errors import ReliabilityWarning, warn
+from ...workflow.errors import ReliabilityWarning, listing, warn
 from ...workflow.evaluation import BLOCK
 from ...workflow.inputs import Table
 from ..cohort import Cohort, Given, history_recipe
 from ..composed import family_of
 from ..tiles import Quantity
 from .process import SIDE_BY_SIDE, Measure, Process, Resolution, Transition, gauss_rule
+from .starts import states_at
 
 _TOLERANCE = 2e-5  # in a probability, or relative to a larger count or to the time elapsed
 _FRAILTY_TOLERANCE = 1e-4
@@ -56,32 +57,51 @@ class Population(Cohort):
         self._counts = [len(self._of_part(part, slice(1), slice(1))) for part in recipe.parts]
 
     def _read_course(self, table: Table) -> list[np.ndarray]:
-        (state, since), column = self._asked, self.recipe.options.get("state")
-        self._state = np.zeros(len(self.index), int)
-        if state is not None:
-            self._state += self.recipe.states.position(state)
-        elif column is not None and column in table:
-            self._state = table.codes(column, self.recipe.states.labels)[self._paths.first]
+        state, since = self._asked
+        self._state, known = np.zeros(len(self.index), int), np.full(len(self.index), np.nan)
+        if not isinstance(self.recipe, SurvivalRecipe):
+            is_column = isinstance(state, str) and state in table
+            if state is None or (is_column and state not in self.recipe.states.labels):
+                column = self.recipe.options["state"] if state is None else state
+                self._state, known = states_at(self.recipe, table, self._paths, self._start, column)
+            else:
+                self._state += self.recipe.states.position(state)
         if final := set(self._state.tolist()) - {source for source, _ in self.moves}:
             label = self.recipe.states.labels[final.pop()]
             raise ValueError(f"Nobody leaves {label!r}. Begin in a state that can be left.")
-        entered = np.isin(self._state, [target for _, target in self.moves])
-        self._since = np.where(entered, self._start, 0)
+        self._refuse_set_by_events(set(self._state.tolist()))
+        # An event that leaves one in the same state matters only if it resets the clock.
+        begun = [target for s, target in self.moves if s != target or self.recipe.resets]
+        self._since = np.where(np.isin(self._state, begun), np.fmin(known, self._start), 0)
         if since is not None:
             self._since = self._read_start(since, table, "since")
         if (self._since > self._start).any():
             raise ValueError("since= is when the state was entered, and cannot be after given=.")
         return [self._start, self._state, self._since]
 
+    def _refuse_set_by_events(self, starts: set[int]) -> None:
+        """Refuse to hold fixed a covariate that the predicted moves would themselves change."""
+        later = set().union(*(reachable(self.moves, state) for state in starts))
+        parts = zip(self.moves, self.recipe.parts.values(), strict=True)
+        used = list(
+            {name: 0 for move, part in parts if move[0] in later for name in part.covariates}
+        )
+        if found := set_by_events(self.recipe.table, self.recipe.rows, used, self.recipe.options):
+            raise ValueError(
+                f"{listing(found)} changes with each event, so its future values are not known. "
+                'Predict from a fit without it: clock="reset" and frailty= also let the past '
+                "matter. Or begin in the last state, with state=."
+            )
+
     def _vet_paths(self, table: Table, observed: bool) -> None:
-        for (source, _), part in zip(self.moves, self.recipe.parts.values(), strict=True):
+        for (source, _), (name, part) in zip(self.moves, self.recipe.parts.items(), strict=True):
             later = any(s != source and target == source for s, target in self.moves)
             renews = self.recipe.resets and (later or (source, source) in self.moves)
             reason = "a hazard whose clock is reset cannot follow them"
             if not renews:
                 reason = f'"{part.family.name}" cannot follow them in a state that is entered later'
             if renews or (later and part.family.accumulates):
-                for matrix in part.predictors.inputs(table).values():
+                for matrix in self._inputs[name].values():
                     self._refuse_changes(matrix, reason)
         super()._vet_paths(table, observed)
 
@@ -94,7 +114,9 @@ class Population(Cohort):
             if part in self._averaged and not (once and (self.recipe.resets or from_zero)):
                 self._summed.add(part)
             averaged = part in self._averaged - self._summed
-            self._families[part] = family_of(recipe, along=self.depth > 1, averaged=averaged)
+            self._families[part] = family_of(
+                recipe, along=self.depth > 1, averaged=averaged, waning=self.waning
+            )
 
     @property
     def costly(self) -> bool:
@@ -119,8 +141,10 @@ class Population(Cohort):
             lambda values: self._column(values, which)
         )
         course = int(self._state[row]), float(self._since[row]), float(self._start[row])
-        mesh = self._scale, self._breaks(which).ravel(), self._resolution
-        return Process(transitions, self.recipe.resets, *course, background, self._death, *mesh)
+        fading = [] if self.waning is None else [self.waning.start, self.waning.end]
+        mesh = self._scale, np.r_[self._breaks(which).ravel(), fading], self._resolution
+        resets, quiet = self.recipe.resets, self._asked[1] is not None
+        return Process(transitions, resets, *course, quiet, background, self._death, *mesh)
 
     def quantity(self, what: Measure) -> Quantity:
         """A measure, of width (state, time), at a resolution that holds its error down."""

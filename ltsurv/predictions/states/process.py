@@ -74,6 +74,7 @@ def gauss_rule(nodes: int, dimensions: int) -> tuple[np.ndarray, np.ndarray]:
 class Process:
     """Rows that have been in one ``state`` from ``since`` to ``start``.
 
+    If they were ``quiet``, they have had no event in that time which left them in the same state.
     ``scale`` is about the length of a stay, and ``breaks`` are times at which hazards jump.
     """
 
@@ -82,6 +83,7 @@ class Process:
     state: int
     since: float
     start: float
+    quiet: bool
     background: Background | None
     death: int | None
     scale: float
@@ -122,7 +124,8 @@ class Process:
 
     def _log_stayed(self) -> np.ndarray:
         stay = np.array([self.since, self.start]) - self.since * self.resets
-        exits = (each for move, each in self.transitions.items() if move[0] == self.state)
+        own = {target: each for (s, target), each in self.transitions.items() if s == self.state}
+        exits = (each for to, each in own.items() if to != self.state or self.quiet or self.resets)
         spent = (each.steps(stay)[:, 0] for each in exits if self.since < self.start)
         return -sum(spent, np.zeros((1, self.shape[1])))
 

@@ -145,6 +145,16 @@ class Design:
         """The table's columns that the formula reads."""
         return list(self.coding.headers.values())
 
+    @property
+    def terms(self) -> list[tuple[str, list[int], bool]]:
+        """Each term's text, its columns, and whether they are the basis of a curve."""
+        found = []
+        for factors, columns in self.coding.terms:
+            curved = any(each.basis or each.powers for each in factors)
+            if own := [self._kept.index(column) for column in columns if column in self._kept]:
+                found.append((":".join(each.text for each in factors), own, curved))
+        return found
+
     def sources(self, name: str) -> set[Any]:
         """The table's columns behind one of the design's."""
         position = self.coding.names.index(name)

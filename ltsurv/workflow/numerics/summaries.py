@@ -94,6 +94,7 @@ def summarize(draws: xr.DataArray | xr.Dataset, *, prob: float = 0.95) -> pd.Dat
     labels: dict[Any, np.ndarray] = {}
     for dim, at in zip(draws.dims[2:], grid, strict=True):
         beside = [k for k, c in draws.coords.items() if dim == "row" and c.dims == (dim,)]
+        beside += ["estimand"] * (dim == "contrast" and "estimand" in draws.coords)
         labels |= {name: draws[name].values[at] for name in (dim, *beside)}
     return pd.DataFrame(labels | dict(zip(STATISTICS, values, strict=True)))
 

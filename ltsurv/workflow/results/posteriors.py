@@ -1,6 +1,6 @@
 """A model's draws, and what follows from them alone."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, NoReturn, Self
 
@@ -136,6 +136,20 @@ class Posterior:
         groups = {k: g.isel(draw=kept, missing_dims="ignore") for k, g in self._groups.items()}
         run = (self.method, self.details, self.diagnostics, self.settings)
         return self.assemble(self.graph, groups, *run)
+
+    def with_posterior(self, posterior: xr.Dataset) -> Self:
+        """The same model with other draws, for predictions and summaries."""
+        run = (self.method, self.details, self.diagnostics, self.settings)
+        return self.assemble(self.graph, {"posterior": posterior}, *run)
+
+    def with_draws(self, draws: Mapping[str, np.ndarray]) -> Self:
+        """The same, from arrays, which make one chain."""
+        kept = {name: values for name, values in draws.items() if name in self.draws}
+        return self.with_posterior(label_draws(self.model, kept, 1))
+
+    def chosen(self, positions: np.ndarray) -> Self:
+        """The same, with some of its own draws."""
+        return self.with_draws({name: values[positions] for name, values in self.draws.items()})
 
     @cached_property
     def _prior_notes(self) -> list[str]:

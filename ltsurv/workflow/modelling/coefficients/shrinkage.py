@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
-from ..inputs import Design, Prior, shared
-from .builder import ModelBuilder
+from ...inputs import Design, Prior, shared
+from ..builder import ModelBuilder
 
 
 def learned_slopes(
