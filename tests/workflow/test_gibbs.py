@@ -10,7 +10,7 @@ from scipy import sparse, special, stats
 import hierarchical as hi
 from ltsurv.workflow.evaluation import graphs
 from ltsurv.workflow.inputs import Table
-from ltsurv.workflow.modelling import GroupTerms
+from ltsurv.workflow.modelling import GroupTerms, ModelGraph
 from ltsurv.workflow.samplers.gibbs import cholesky, formulas, sampler
 from ltsurv.workflow.samplers.gibbs.blocks import Layout
 
@@ -153,3 +153,13 @@ def test_it_stands_down_for_bounds_additions_and_a_loop_that_differs(monkeypatch
     for model in (bounded, extended, hi.multilevel(sleep, formula)):
         with pytest.raises(hi.SamplingError, match="The Gibbs sampler needs"):
             hi.fit(model, method="gibbs")
+
+
+@pytest.mark.parametrize("seed", range(1, 5))
+def test_no_chain_is_left_at_a_correlation_of_one(seed):
+    answers = hi.datasets.verbal_aggression()
+    model = hi.multilevel(
+        answers, "r2 ~ btype + mode + (mode | id) + (1 | item)", family="binomial"
+    )
+    chains = sampler.Sampler(ModelGraph(model), 4, np.random.default_rng(seed))
+    assert abs(chains.sample(5, 1, 10, climb=True)["id_centred_correlation"]).max() < 0.7

@@ -1,16 +1,17 @@
 """A model's posterior as a function of one flat vector, which is what samplers work on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from math import prod
 
 import numpy as np
+from pytensor.graph import Constant
+from pytensor.graph.traversal import graph_inputs
 
 from ..errors import SamplingError
-from ..evaluation import BoundBatch, SinglePrecisionBatch, narrowed
+from ..evaluation import Batched, BoundBatch, SinglePrecisionBatch, narrowed
 from ..numerics import FEW, Peak, Search, Span, maximise, settle
 from .graph import Draws, ModelGraph
-from .reach import reach
 
 MOST_WHITENED = 100
 """The most parameters for which a mode and its Hessian are worth their cost."""
@@ -19,6 +20,9 @@ _MANY_ROWS = 20_000
 _PROBES = 16
 _MOST_NOISE = 0.01  # the SD of rounding errors in the log density
 _COSTLY = 1_000_000  # points times rows
+_OFFSETS = 2 ** np.arange(-40, 50, 0.5)
+_DROP = 7.0  # in log density: 3.7 SDs of a Normal
+_QUANTILES, _MOST_MARKS = 32, 64
 
 
 class FlatPosterior:
@@ -154,7 +158,7 @@ class FlatPosterior:
 
     def span(self, axes: Sequence[int]) -> Span:
         """How far the prior and the data reach along some axes."""
-        return reach(self.graph, self._split, self.start, axes)
+        return _reach(self.graph, self._split, self.start, axes)
 
     @cached_property
     def _search(self) -> tuple[list[Peak], bool]:
@@ -201,3 +205,58 @@ class FlatPosterior:
         """The main mode, and a root of the shared parameters' covariance there, if sound."""
         peaks, sound = self._search
         return (peaks[0].point, peaks[0].root) if sound else None
+
+
+def _reach(
+    graph: ModelGraph,
+    split: Callable[[np.ndarray], list[np.ndarray]],
+    start: np.ndarray,
+    axes: Sequence[int],
+) -> Span:
+    """The range of each of some coordinates of ``start``, with the others held there.
+
+    The prior's density is followed outwards, since drawing from it would have to compile.
+    ``split`` turns points into the model's values.
+    """
+
+    def build() -> Batched:
+        each = graph.model.logp(vars=graph.free, sum=False)
+        return Batched(graph.values, graph.inputs, [part.sum() for part in each])
+
+    prior = graph.cached("each prior", build).bind(graph.data)
+    marks = np.empty(0) if graph.origin.intact else _marks(graph)
+    # A flat prior has no end, so the data's size stands in.
+    widest = 4 * np.abs(marks).max(initial=5)
+    ends = np.array([start, start])
+    for axis in axes:
+        points = np.tile(start, (1 + 2 * len(_OFFSETS), 1))
+        points[1:, axis] += np.r_[-_OFFSETS, _OFFSETS]
+        values = split(points)
+        # A variable's own prior alone: its children's would draw a scale towards zero.
+        owner = next(i for i, value in enumerate(values) if (value[0] != value[-1]).any())
+        heights = prior.outputs(values)[owner]
+        inside = (heights[1:] > heights[0] - _DROP).reshape(2, -1)
+        for end, sign, within in zip(ends, (-1, 1), inside, strict=True):
+            last = np.flatnonzero(within).max(initial=0)
+            end[axis] += sign * (widest if within[-1] else _OFFSETS[last + 1])
+    return Span(ends[0], start, ends[1], marks)
+
+
+def _marks(graph: ModelGraph) -> np.ndarray:
+    """Quantiles of the data, which may be locations, and their logs, which may be log scales."""
+    model = graph.model
+    roots = [*(model.rvs_to_values[rv] for rv in model.observed_RVs), *model.potentials]
+    arrays = [
+        leaf.data if isinstance(leaf, Constant) else leaf.get_value(borrow=True)
+        for leaf in graph_inputs(roots)
+        if isinstance(leaf, Constant) or leaf in graph.inputs
+    ]
+    found = [np.empty(0)]
+    for array in arrays:
+        numeric = isinstance(array, np.ndarray) and array.dtype.kind in "fiu"
+        if numeric and len(finite := array[np.isfinite(array)]):
+            shares = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
+            found.append(np.quantile(finite, shares, method="nearest"))
+    values = np.unique(np.concatenate(found))
+    values = values[:: 1 + len(values) // _MOST_MARKS]
+    return np.r_[values, np.log(values[values > 0])]

@@ -21,6 +21,7 @@ _FEWEST = 3  # groups whose SD the data, and not the prior, set
 _TAKEN = re.compile(
     r"chain|draw|row|sample|time|state|category|contrast|step|gap|cut|sd|effect|x|X|y|k|nu|sigma"
     r"|kappa|gaps|cutpoints|lower|upper|entry|weight|trials|offset|background|events|.*(coef|beta)"
+    r"|exposure|observed_y"
 )
 
 Adopt = Callable[[Factor], Factor]

@@ -36,7 +36,7 @@ class Fit(Posterior):
     draws : dict of ndarray
         The posterior by name, with the chains laid end to end.
     method : str
-        "independence", "nuts", "adopted" or "prior".
+        "independence", "gibbs", "nuts", "adopted" or "prior".
     diagnostics : Diagnostics
         The worst R-hat and effective sample sizes, the divergences, and ``converged``.
     notes : list of str

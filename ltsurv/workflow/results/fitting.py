@@ -30,11 +30,12 @@ def fit(
     ----------
     model : pm.Model
         A factory's model, or any PyMC model whose free variables are continuous.
-    method : {"auto", "nuts", "independence"}
+    method : {"auto", "nuts", "independence", "gibbs"}
         "independence" is exact Metropolis-Hastings with Student-t proposals around the modes, and
         compiles nothing. "auto" keeps its result only if the Pareto k of its importance ratios is
         under 0.5, R-hat passes, and the bulk and tail ESS reach 1,000 (the last two are
-        eased in proportion for fewer draws). Otherwise it runs NUTS.
+        eased in proportion for fewer draws). Otherwise it runs "gibbs", which moves blocks of group
+        effects, on a multilevel regression, and NUTS on any other model.
     draws, chains : int
         The draws kept from each chain, and the number of chains. A run that is only too short to
         pass its checks goes on, and is thinned to this many draws.
@@ -46,7 +47,7 @@ def fit(
     progressbar : bool
         Show a bar on work that lasts more than two seconds.
     tune, target_accept : optional
-        NUTS's warm-up and acceptance rate. By default a run that diverges is repeated at
+        The warm-up, and NUTS's acceptance rate. By default a run that diverges is repeated at
         an acceptance rate of 0.95, and then of 0.99.
 
     Returns

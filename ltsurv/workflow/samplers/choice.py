@@ -116,6 +116,7 @@ def _try_gibbs(target: FlatPosterior, settings: Settings, rng: np.random.Generat
         return None
     cheap = target.rows <= _MOST_ROWS_AT_ONCE
     thin, tune, first = 1 + cheap, settings.tune or _GIBBS_TUNE * (1 + cheap), True
+    trial = settings.draws < _FEWEST_LENGTHENED / (1 + cheap)
     longest, diverging = LONGEST * thin, np.zeros((settings.chains, settings.draws), bool)
     while True:
         draws = sampler.sample(settings.draws, thin, tune, climb=first)
@@ -123,12 +124,12 @@ def _try_gibbs(target: FlatPosterior, settings: Settings, rng: np.random.Generat
             {k: draws[k] for k in graph.monitored(draws, exact=False)}, diverging, graph.model
         )
         shortfall = max(found.shortfall, cheap * min(1000, diverging.size / 4) / found.ess)
-        if not 1 < shortfall < np.inf or thin == longest or settings.draws < _FEWEST_LENGTHENED:
+        if not 1 < shortfall < np.inf or thin == longest or trial:
             break
         del draws
         thin = min(longest, ceil(1.5 * thin * shortfall))
         tune, first = _GIBBS_TUNE * thin, False
-    if cheap and not (forced or found.converged or settings.draws < _FEWEST_LENGTHENED):
+    if cheap and not (forced or found.converged or trial):
         return None
     return Run("gibbs", draws, {"diverging": diverging}, {"sweeps_per_draw": thin}, found)
 

@@ -38,6 +38,7 @@ _WALK = 3  # steps on the surrogate in each direction
 _WALKING = 0.04  # the share of moves that are a random walk, which needs no good surrogate
 _TAILS = 4  # a proposal's degrees of freedom, for each of its dimensions and one more
 _WARY = 5  # plain steps of the covariances for each walk that fails
+_LONGEST_CLIMB = 1.0  # in one step of a log SD or the like
 _CLEAR_GAIN = 2.0  # in log density, which a climbing chain always takes
 _STEP_RATE, _TURN_RATE = 0.35, 0.6  # the acceptance rates that tuning aims at
 
@@ -151,9 +152,10 @@ def _move_parameters(
         taken, base = _carry(system, block, chain, base, -rng.standard_exponential())
         if phase != SAMPLING and not mirrored and k < block.counts[2]:
             chain.steps[b, k] *= np.exp(0.2 * phase * (taken - _STEP_RATE))
+        reach = np.sqrt(np.sum(block.directions[0, k] ** 2)) if phase == CLIMBING else 0.0
         # A start may lie hundreds of posterior SDs away, so a climb doubles while it pays.
         length, taken = length if taken else -length, phase == CLIMBING
-        while taken:
+        while taken and abs(length * reach) < _LONGEST_CLIMB:
             copy(chain.point[NOW], chain.point[TRIAL])
             _advance(block, chain, k, length)
             taken, base = _carry(system, block, chain, base, _CLEAR_GAIN)

@@ -25,6 +25,8 @@ from .state import (
     System,
 )
 
+_SINGULAR = 1e-11  # one less a squared correlation, below which rounding swamps the density
+
 
 @compiled
 def address(array: Any) -> Any:
@@ -57,9 +59,11 @@ def log_prior(system: System, chain: Chain, which: int) -> float:
                 inverse[at + i * d + j] = 0.0
                 for k in range(d):
                     inverse[at + i * d + j] += root[i * d + k] * root[j * d + k]
+        for k in range(d):
+            root[k] = inverse[at + k * d + k]
         for k in range(d):  # Gauss-Jordan elimination, in place
             pivot, inverse[at + k * d + k] = inverse[at + k * d + k], 1.0
-            if not 0 < pivot < np.inf:
+            if not _SINGULAR * root[k] < pivot < np.inf:
                 return -np.inf
             total -= factor[GROUPS] * np.log(pivot) / 2
             for j in range(d):

@@ -16,6 +16,7 @@ from .formulas import Formulas
 from .moves import sweeps
 from .state import CLIMBING, GROUPS, NOW, SAMPLING, SCALES, START, TUNING, Chain, System
 
+_SETTLING = 3  # sweeps in which only the effects and the coefficients move
 _CLIMBS = (1, 1, 2, 2, 4, 4, 8, 8)  # sweeps between the first fits of the surrogate
 _WINDOWS = (0.15, 0.3, 0.55)  # shares of the tuning
 _AT_ONCE = 20_000_000  # rows times sweeps between chances to interrupt
@@ -247,6 +248,14 @@ class Sampler:
         self._set_surrogate(weights, slope + weights * level, centre, turning=phase == TUNING)
         system.stiffness[:] = self._powers(centre) if len(self._own) else 0 * centre, centre
 
+    def _draw_effects(self, report: Callable[[int], None]) -> None:
+        """Leave the start with the SDs held still. Effects of zero would draw those toward zero."""
+        directions = self._blocks.counts[:, 1:].copy()
+        self._blocks.counts[:, 1:] = 0
+        for _ in range(_SETTLING):
+            self._window(CLIMBING, 1, report)
+        self._blocks.counts[:, 1:] = directions
+
     def _advance(
         self,
         phase: int,
@@ -283,13 +292,15 @@ class Sampler:
         """Tune for so many sweeps, after a first ``climb``, and draw the model's variables."""
         windows = [(CLIMBING, length) for length in _CLIMBS if climb]
         windows += [(TUNING, max(2, ceil(share * tune))) for share in _WINDOWS]
-        total, done = sum(length for _, length in windows) + draws * thin, [0]
+        total, done = sum(length for _, length in windows) + draws * thin + climb * _SETTLING, [0]
         with parallel.progress("Gibbs", total) as report:
 
             def count(more: int) -> None:
                 done[0] += more
                 report(done[0])
 
+            if climb:
+                self._draw_effects(count)
             for phase, length in windows:
                 self._window(phase, length, count)
             return self._draws(*self._advance(SAMPLING, draws, thin, count, keep=True))
