@@ -59,7 +59,9 @@ class Multilevel(Regression):
     def __init__(self, data: Any, options: Mapping[str, Any]) -> None:
         super().__init__(data, options)
         family, column, self.formula = _checked(options)
-        self.read(family, column, options.get(FAMILIES[family].size or ""), options["levels"])
+        levels = options["levels"]
+        levels = levels.tolist() if hasattr(levels, "tolist") else levels
+        self.read(family, column, options.get(FAMILIES[family].size or ""), levels)
         self.terms = GroupTerms(self.formula, self.table)
         self.design = Design(self.terms.fixed, self.table)
         self.factors, self.designs = self.terms.factors, {"X": self.design}
@@ -97,6 +99,13 @@ class Multilevel(Regression):
                 raise DataError(
                     f'"{term.name}" has a different label in every row, so its effects cannot be '
                     "told from the rows' own noise. Is it an identifier of rows? Remove its term."
+                )
+            if "sigma" in self.family.parameters and term.factor.holds_constant(
+                self.response.values
+            ):
+                raise DataError(
+                    f'"{self.column}" never changes within a group of "{term.name}", so the rows '
+                    "have no noise. Keep one row of each group, and remove its term."
                 )
             if self._spans(term.factor):
                 raise DataError(

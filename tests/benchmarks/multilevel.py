@@ -18,25 +18,25 @@ MODELS = {
         None,
     ),
 }
-RUNS = {"cbpp": (4, 1000), "VerbAgg": (2, 400)}  # the peers' chains, and their draws and warm-up
+RSTANARM = {"cbpp": (4, 1000), "VerbAgg": (2, 1000)}  # its chains, and their draws and warm-up
 
 
 def beside_peers(name):
     table, formula, trials = MODELS[name]
     factory = partial(hi.multilevel, table(), formula, family="binomial", trials=trials)
-    (ours, how), chains, draws = our_rate(factory, 3), RUNS[name][0], size(RUNS[name][1], 20)
-    for label, least, run in [
-        ("rstanarm", 50, partial(in_r, "mixed")),
-        ("Bambi", 20, partial(peer, "bambi_mixed")),
+    ours, how = our_rate(factory, 3)
+    for label, least, run, (chains, draws) in [
+        ("rstanarm", 50, partial(in_r, "mixed"), RSTANARM[name]),
+        ("Bambi", 20, partial(peer, "bambi_mixed"), (4, 1000)),
     ]:
-        found = run(name, chains, draws)
+        found = run(name, chains, size(draws, 20))
         theirs, length = found["ess"] / found["seconds"], f"{chains} x ({draws:,} + {draws:,})"
         against = f"{label}: {figure(theirs)} ESS/s ({length}, {figure(found['seconds'])} s)"
         yield Row(name, f"{figure(ours)} ESS/s ({how})", against, ours / theirs, least=least)
 
 
-case("cbpp", 40)(partial(beside_peers, "cbpp"))
-case("verbagg", 240)(partial(beside_peers, "VerbAgg"))
+case("cbpp", 25)(partial(beside_peers, "cbpp"))
+case("verbagg", 180)(partial(beside_peers, "VerbAgg"))
 
 
 @case("insteval", 30)
@@ -61,5 +61,5 @@ def million(family):
     yield memory(f"{family}: peak memory", peak, 4)
 
 
-case("million-multilevel", 240)(partial(million, "normal"))
-case("million-multilevel-binary", 400)(partial(million, "binomial"))
+case("million-multilevel", 180)(partial(million, "normal"))
+case("million-multilevel-binary", 250)(partial(million, "binomial"))

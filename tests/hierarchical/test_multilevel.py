@@ -178,7 +178,7 @@ def test_units_origins_labels_and_row_order_do_not_matter(seed):
         (["N", "Y"], None),
         (pd.Categorical(["well", "ill"], ["well", "ill"]), None),
         (["well", "ill"], ["well", "ill"]),
-        ([2, 1], [2, 1]),
+        ([2, 1], np.array([2, 1])),
     ],
 )
 def test_a_yes_or_no_may_be_written_in_any_usual_way(rows, values, levels):
@@ -207,6 +207,7 @@ def test_an_ordinal_outcome_keeps_its_order_and_its_empty_categories(rows):
         ("b ~ (1 | id)", {"family": "binomial"}, "identifier of rows"),
         ("y ~ name", {}, '"name" has a different label in every row'),
         ("y ~ C(g) + (1 | g)", {}, "nothing is left to pool"),
+        ("z ~ (1 | g)", {}, "never changes within a group"),
         ("y ~ (z | g)", {}, "no group can inform its slope"),
         ("n ~ x", {"family": "binomial", "trials": "k"}, "more successes than trials in rows 0"),
         ("y ~ x", {"family": "binomial", "trials": "n"}, "not their proportion"),
