@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ltsurv.workflow.errors import DataWarning, warn
 from ltsurv.workflow.evaluation import check_size
 from ltsurv.workflow.inputs import Table
 from ltsurv.workflow.numerics import statistics
@@ -19,6 +20,7 @@ from .synthesis import Synthesis
 
 SPREADS = ("effect_sd", "cluster_sd")
 _PREDICTED = 200_000  # pairs of values behind a prediction interval
+_TAIL = 0.025  # the share of the draws that reaches a 95% interval's end
 
 
 def meta_recipe(fit: Fit, *, pooled: bool = True) -> MetaAnalysis:
@@ -55,6 +57,14 @@ def mean_effect(recipe: MetaAnalysis, draws: Arrays, moderators: np.ndarray | No
 def between_studies(draws: Arrays) -> Any:
     """The variance of a new study's effect about the mean, at each draw."""
     return sum((draws[name] ** 2 for name in SPREADS if name in draws), np.zeros(1))
+
+
+def weights(fit: Fit) -> np.ndarray:
+    """Each trial's share of the precision, at the median variance between trials."""
+    recipe = meta_recipe(fit, pooled=False)
+    between = np.median(between_studies(fit.draws))
+    precision = recipe.informative / (recipe.trials.own()[1] + between)
+    return precision / (precision.sum() or 1)
 
 
 def in_new_trials(fit: Fit, means: np.ndarray, seed: Seed) -> np.ndarray:
@@ -129,6 +139,21 @@ def odds_ratio(
     return pooled_effect(fit, new, new_trial=new_trial, random_seed=random_seed)
 
 
+def _bounded(risks: Any, measure: Measure, baseline: float) -> Any:
+    """Risks within 0 and 1. A warning tells if that moves an interval."""
+    beyond = np.asarray((risks < 0) | (risks > 1))
+    # A DataArray is (chain, draw, ...), and an array is (draw, ...).
+    share = beyond.mean(axis=(0, 1) if isinstance(risks, xr.DataArray) else 0).max()
+    if share > _TAIL:
+        warn(
+            f"At a baseline risk of {baseline:g}, the {measure.label} gives a risk below 0 or "
+            f"above 1 in {share:.0%} of the draws, which count as that bound. It does not carry "
+            "over to such patients: pool odds ratios, or use a risk like the trials' own.",
+            DataWarning,
+        )
+    return risks.clip(0, 1)
+
+
 def treated_risk(measure: Measure, effect: Any, risk: float) -> Any:
     """The risk under treatment, given an effect on the reader's scale and the risk without it."""
     if not 0 < risk < 1:
@@ -137,9 +162,9 @@ def treated_risk(measure: Measure, effect: Any, risk: float) -> Any:
         case "odds_ratio":
             return 1 - 1 / (1 + effect * risk / (1 - risk))
         case "risk_ratio":
-            return (effect * risk).clip(0, 1)
+            return _bounded(effect * risk, measure, risk)
         case "risk_difference":
-            return (effect + risk).clip(0, 1)
+            return _bounded(effect + risk, measure, risk)
         case "hazard_ratio" | "rate_ratio":
             return 1 - (1 - risk) ** effect
     raise ValueError(
@@ -160,7 +185,8 @@ def risk_reduction(
 
     For an untreated risk :math:`p`, the treated risk is :math:`r p / (1 - p + r p)` under an odds
     ratio :math:`r`, :math:`r p` under a risk ratio, and :math:`1 - (1 - p)^r` under a hazard or
-    rate ratio. The other arguments are those of `pooled_effect`.
+    rate ratio. A risk beyond 0 or 1 counts as that bound, with a warning if that moves the 95%
+    interval. The other arguments are those of `pooled_effect`.
 
     Examples
     --------
@@ -218,7 +244,8 @@ def heterogeneity(fit: Fit, *, prob: float = 0.95) -> pd.DataFrame:
         Rows for ``effect_sd`` (:math:`\tau`), any ``cluster_sd`` (:math:`\omega`) and
         ``i_squared``, which is :math:`(\tau^2 + \omega^2) / (\tau^2 + \omega^2 + s^2)`. With
         :math:`w` the precisions of the :math:`k` trials' own estimates,
-        :math:`s^2 = (k - 1) \sum w / ((\sum w)^2 - \sum w^2)`. A network has the like of it.
+        :math:`s^2 = (k - 1) \sum w / ((\sum w)^2 - \sum w^2)`. With moderators, and in a
+        network, it is the like of that for the residuals.
 
     Examples
     --------

@@ -9,6 +9,7 @@ from ltsurv.workflow.inputs import Prior
 from ltsurv.workflow.modelling import new_model
 
 from .recipe import MetaAnalysis
+from .synthesis import CONFIDENCE
 
 
 def meta_analysis(
@@ -20,7 +21,7 @@ def meta_analysis(
     se: Any = None,
     variance: Any = None,
     interval: Sequence[Any] | None = None,
-    confidence: float = 0.95,
+    confidence: float = CONFIDENCE,
     events: Any = None,
     n: Any = None,
     measure: str | None = None,

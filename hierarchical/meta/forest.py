@@ -11,11 +11,11 @@ from ltsurv.workflow.numerics import statistics
 from ltsurv.workflow.results import Fit, colour, literal, new_panels
 from ltsurv.workflow.seeds import Seed
 
-from .effects import in_new_trials, mean_effect, meta_recipe, pooled_effect
+from .effects import in_new_trials, mean_effect, meta_recipe, pooled_effect, weights
 from .estimates import Estimates
 from .measures import Measure
-from .moderators import moderator, standardised
-from .plots import effect_axis, own_intervals, weights
+from .moderators import factors, moderator, standardised
+from .plots import effect_axis, own_intervals
 from .recipe import MetaAnalysis
 
 if TYPE_CHECKING:
@@ -50,15 +50,15 @@ def _rows(fit: Fit, by: Any, prob: float, seed: Seed) -> list[_Row]:
 
     own = zip(recipe.studies.labels.tolist(), own_intervals(recipe, prob).T, strict=True)
     rows = trials = [_Row("trial", str(name), limits, i) for i, (name, limits) in enumerate(own)]
-    kinds = recipe.table.used()[recipe.design.columns].dtypes
-    if by is not None or (kinds == "category").sum() == 1:
+    if by is not None or len(factors(recipe)) == 1:
         by, rows = moderator(recipe, by, labels=True), []
         labels = Table(recipe.table.frame).labels(by, confirmed=True)
         pooled = recipe.measure.natural(standardised(fit, by, labels.categories))
+        name = "Subgroup" + ", adjusted" * (len(recipe.design.columns) > 1)
         for code, level in enumerate(labels.categories):
             rows += [_Row("space")] * bool(code) + [_Row("heading", f"{by}: {level}")]
             rows += [trials[i] for i in np.flatnonzero(labels.codes == code)]
-            rows.append(_Row("subgroup", "Subgroup", ends(pooled[:, code])))
+            rows.append(_Row("subgroup", name, ends(pooled[:, code])))
     where = ", at the mean moderators" if recipe.design.names else ""
     if recipe.pooling != "none":
         rows += [_Row("space"), _Row("pooled", f"Pooled{where}", ends(pooled_effect(fit)))]
@@ -150,6 +150,7 @@ def plot_forest(
     fit : Fit
     by : str, optional
         A moderator whose levels are subgroups. The default is the fit's factor, if it has just one.
+        Their diamonds are those of `subgroups`, which are adjusted for any other moderators.
     shrunken : bool
         Add each trial's effect as the model estimates it, with the help of the other trials.
     prob : float

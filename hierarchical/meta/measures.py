@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ltsurv.workflow.errors import check_choice
+from ltsurv.workflow.errors import check_choice, listing
 from ltsurv.workflow.modelling import Link
 
 
@@ -78,6 +78,11 @@ _SPELLINGS = {
 def of_arms(name: Any, choices: list[str]) -> Measure:
     """The measure that ``measure=`` asks of arms. The first choice is the default."""
     name = choices[0] if name is None else _SPELLINGS.get(str(name), name)
+    if str(name) in MEASURES and name not in choices:
+        raise ValueError(
+            f"These arms give {listing(choices)}, and not {listing([name])}. For that, work out "
+            "each comparison's estimate and pass it as estimate=."
+        )
     check_choice("measure", name, choices)
     return MEASURES[name]
 

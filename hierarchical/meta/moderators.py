@@ -13,13 +13,18 @@ from .effects import mean_effect, meta_recipe, summary_table, two_sided
 from .recipe import MetaAnalysis
 
 
+def factors(recipe: MetaAnalysis) -> list[Any]:
+    """The moderators that the formula reads as labels, such as text or numbers within ``C()``."""
+    coding = recipe.design.coding
+    return [coding.headers[name] for name in coding.levels]
+
+
 def moderator(recipe: MetaAnalysis, column: Any, *, labels: bool) -> Any:
     """A column of the moderators, of ``labels`` or of numbers. By default it is the only such."""
-    used = recipe.table.used()
     kind = "subgroups" if labels else "numbers"
     columns = recipe.design.columns
     if column is None:
-        suited = [c for c in columns if (used[c].dtype == "category") == labels]
+        suited = [c for c in columns if (c in factors(recipe)) == labels]
         if len(suited or columns) == 1:
             return (suited or columns)[0]
     elif column in columns:

@@ -10,15 +10,10 @@ from ltsurv.workflow.results import GUIDE, INK, Fit, band, canvas, colour, liter
 from ltsurv.workflow.seeds import Seed
 
 from .arms import Counts
-from .effects import (
-    between_studies,
-    in_new_trials,
-    mean_effect,
-    meta_recipe,
-)
+from .effects import in_new_trials, mean_effect, meta_recipe, weights
 from .estimates import Estimates
 from .measures import Measure
-from .moderators import moderator, standardised
+from .moderators import factors, moderator, standardised
 from .recipe import MetaAnalysis
 from .robustness import can_test_size, small_study_effects
 
@@ -50,14 +45,6 @@ def own_intervals(recipe: MetaAnalysis, prob: float) -> np.ndarray:
     if isinstance(source, Estimates) and source.limits and prob == recipe.options["confidence"]:
         ends[1:] = source.limits
     return np.where(recipe.informative, recipe.measure.natural(ends), np.nan)
-
-
-def weights(fit: Fit) -> np.ndarray:
-    """Each trial's share of the precision, at the median variance between trials."""
-    recipe = meta_recipe(fit, pooled=False)
-    between = np.median(between_studies(fit.draws))
-    precision = recipe.informative / (recipe.trials.own()[1] + between)
-    return precision / (precision.sum() or 1)
 
 
 def effect_axis(
@@ -174,7 +161,7 @@ def plot_bubble(
     recipe = meta_recipe(fit)
     x, natural = moderator(recipe, x, labels=False), recipe.measure.natural
     column = recipe.table.used()[x]
-    if column.dtype == "category":
+    if x in factors(recipe):
         raise ValueError(f'"{x}" is a factor. Use hi.plot_forest(fit, by="{x}") or hi.subgroups.')
     grid = np.linspace(column.min(), column.max(), _GRID)
     line, share = standardised(fit, x, grid), weights(fit)

@@ -83,8 +83,8 @@ class MetaAnalysis(Synthesis):
             )
 
     def typical_variance(self) -> float:
-        variances = self.trials.own(always=True)[1]
-        return self.variance_about(np.ones((len(variances), 1)), 1 / variances)
+        variances, centred = self.trials.own(always=True)[1], self.design.matrix - self.design.mean
+        return self.variance_about(np.insert(centred, 0, 1, axis=1), 1 / variances)
 
     def inputs(self, table: Table) -> dict[str, np.ndarray]:
         return self.trials.inputs(table) | self.covariates(self.design, table)

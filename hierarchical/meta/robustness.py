@@ -11,7 +11,7 @@ import pymc as pm
 
 from ltsurv.workflow import parallel
 from ltsurv.workflow.errors import check_choice
-from ltsurv.workflow.inputs import Prior
+from ltsurv.workflow.inputs import Prior, defaults
 from ltsurv.workflow.modelling import build
 from ltsurv.workflow.numerics import statistics
 from ltsurv.workflow.results import Fit, fit_all
@@ -27,6 +27,7 @@ from .effects import (
     summary_table,
     synthesis_recipe,
     two_sided,
+    weights,
 )
 from .estimates import Estimates
 from .recipe import MetaAnalysis
@@ -199,7 +200,8 @@ def small_study_effects(
 
     The model is fitted again with one more moderator. For estimates and mean differences it is the
     standard error. That of any other measure moves with the estimate by construction, so
-    :math:`\sqrt{1 / n_t + 1 / n_c}` takes its place.
+    :math:`\sqrt{1 / n_t + 1 / n_c}` takes its place. Your priors carry over, and one on the pooled
+    effect holds at the trials' weighted mean size. The slope under test has its default prior.
 
     Returns
     -------
@@ -221,12 +223,17 @@ def small_study_effects(
         raise ValueError("A test of small-study effects needs three or more trials of unlike size.")
     while column in table:
         column += "_"
-    options = {"moderators": f"{recipe.design.formula} + {column}", "priors": stated_priors(fit)}
-    wider = MetaAnalysis(table.assign(**{column: size}), recipe.options | options)
-    model = {"With the studies' sizes": build(wider)}
+    # Uncentred, a prior on the pooled effect would fall on the limit, and so make a slope.
+    centre = weights(fit) @ size
+    options = {"moderators": f"{recipe.design.formula} + {column}"}
+    wider = MetaAnalysis(table.assign(**{column: size - centre}), recipe.options | options)
+    # The slope has a prior of its own, lest one that the moderators learn together shrink it.
+    names, place = wider.design.labelled("beta"), wider.design.names.index(column)
+    own = {names[place]: defaults.slopes(wider.design, names, wider.unit)[place]}
+    model = {"With the studies' sizes": build(wider.under(stated_priors(fit) | own))}
     (found,) = fit_like(fit, model, random_seed=random_seed, progressbar=progressbar).values()
-    at = np.array(wider.design.names) == column
-    slope = found.draws["beta"][:, at]
-    limit = recipe.measure.natural(mean_effect(wider, found.draws, (wider.design.mean * ~at)[None]))
+    slope, infinite = found.draws["beta"][:, [place]], wider.design.mean[None].copy()
+    infinite[0, place] = -centre
+    limit = recipe.measure.natural(mean_effect(wider, found.draws, infinite))
     table = summary_table(np.hstack([slope, limit]), prob, ["slope", "limit"])
     return table.assign(p=[two_sided(slope).item(), np.nan])

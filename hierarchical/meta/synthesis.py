@@ -18,6 +18,8 @@ from .measures import Measure
 
 SPREAD = 0.5
 """The scale of the default prior of an SD between studies, in the measure's unit."""
+CONFIDENCE = 0.95
+"""The level of a table's confidence limits, unless another is given."""
 
 
 def estimated(name: str, effect: Any, error: TensorVariable) -> Outcome:
@@ -58,6 +60,14 @@ class Synthesis(OutcomeRecipe):
         """The studies that say something of the effect."""
         return self.counts.informative if self.counts else np.ones(len(self.subjects), bool)
 
+    def vet(self) -> None:
+        super().vet()
+        if self.options["confidence"] != CONFIDENCE and self.options["interval"] is None:
+            raise ValueError(
+                "confidence= is the level of the limits in interval=, and there are none. For the "
+                "level of the results, pass prob= to the function that reports them."
+            )
+
     def points(self) -> np.ndarray:
         """Whether each study has each of the `outcome`, as (study, outcome)."""
         return np.ones((len(self.subjects), len(self.outcome())), bool)
@@ -70,6 +80,7 @@ class Synthesis(OutcomeRecipe):
     def variance_about(matrix: np.ndarray, precision: np.ndarray) -> float:
         """Higgins and Thompson's typical variance, of estimates whose means follow a design."""
         weighted = matrix * np.sqrt(precision)[:, None]
+        weighted /= np.linalg.norm(weighted, axis=0).clip(1e-300)
         basis, sizes, _ = np.linalg.svd(weighted, full_matrices=False)
         basis = basis[:, sizes > 1e-10 * sizes[0]]
         spare = len(precision) - basis.shape[1]

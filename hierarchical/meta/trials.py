@@ -53,7 +53,7 @@ class Trials:
 
     def _read_proportions(self, table: Table) -> None:
         columns = self._options["events"], self._options["n"]
-        if None in columns or self._options["measure"] not in (None, "proportion"):
+        if None in columns or self._options["measure"] not in (None, "proportion", "PLO"):
             raise ValueError(
                 "A proportion needs both events= and n=, and no other measure=. For two arms, "
                 "pass treated=(events, patients) and control=(events, patients)."

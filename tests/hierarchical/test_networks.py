@@ -294,7 +294,7 @@ THREE = STAR.index[STAR.base.notna()]
         (changed(SMOKING, 1, quit=9999), QUIT, "more events than.* row 1"),
         (SMOKING, QUIT | {"reference": "No contact"}, 'Did you mean "no_contact"'),
         (SMOKING, QUIT | {"moderators": "n"}, '"n" changes from row to row'),
-        (SMOKING, QUIT | {"measure": "risk_ratio"}, 'not one of "odds_ratio"'),
+        (SMOKING, QUIT | {"measure": "risk_ratio"}, "pass it as estimate="),
         (SMOKING, {"events": "quit"}, "events= and n="),
         (SMOKING.assign(study=1, treatment=range(50)), QUIT, "50 arms, and the limit is 20"),
         (PARKINSONS, MEANS | {"split": ("Cabergoline", "Bromocriptine")}, "cannot be split"),
@@ -318,3 +318,8 @@ def test_labels_stay_text_when_a_network_is_shown():
     assert "residual deviance" in repr(fit)
     with pytest.raises(TypeError, match="relative_effects"):
         hi.predict(fit)
+
+
+def test_one_bare_pair_is_not_a_list_of_comparisons(smoking):
+    with pytest.raises(ValueError, match="a list of pairs"):
+        hi.node_split(smoking, ("self_help", "no_contact"))

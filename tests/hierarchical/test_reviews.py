@@ -313,3 +313,67 @@ def test_a_difference_is_not_reported_as_a_ratio_or_a_risk():
         hi.odds_ratio(fit)
     with pytest.raises(ValueError, match="give no risk"):
         hi.number_needed_to_treat(fit, 0.1)
+
+
+@pytest.mark.filterwarnings("ignore::hierarchical.PriorWarning")
+@pytest.mark.parametrize("unit", [1, 1e12])
+def test_i_squared_beyond_a_moderator_is_metafors(unit):
+    expected = METAFOR["residual"]
+    trials = escalc("risk_ratio").assign(latitude=unit * BCG[0]["latitude"])
+    priors = {"effect_sd": pinned(expected["tau2"] ** 0.5)}
+    table = hi.heterogeneity(fitted(trials, **YI, moderators="latitude", priors=priors))
+    assert 100 * table.loc["i_squared", "median"] == pytest.approx(expected["I2"], abs=0.05)
+
+
+@pytest.mark.filterwarnings("ignore::hierarchical.PriorWarning")
+def test_a_sceptical_prior_on_the_effect_makes_no_small_study_effect():
+    trials = pd.DataFrame({"yi": 0.5, "vi": np.linspace(0.1, 0.3, 20) ** 2})
+    priors = {"effect": hi.Prior("Normal", sigma=0.1)}
+    fit = fitted(trials, **YI, pooling="common", priors=priors)
+    slope = hi.small_study_effects(fit, random_seed=1).loc["slope"]
+    assert abs(slope["mean"]) < 0.1 * slope["sd"]
+
+
+@pytest.mark.parametrize("sigma", [0.01, hi.Prior("HalfNormal", sigma=0.01)])
+def test_a_prior_on_a_moderator_hides_no_small_study_effect(sigma):
+    se = np.linspace(0.02, 0.4, 20)
+    trials = pd.DataFrame({"yi": 3 * se, "vi": se**2, "age": [40, 60] * 10})
+    priors = {"beta": hi.Prior("Normal", sigma=sigma)}
+    fit = fitted(trials, **YI, pooling="common", moderators="age", priors=priors)
+    test = hi.small_study_effects(fit, random_seed=1)
+    assert test["median"].tolist() == pytest.approx([3, 0], abs=0.05)
+
+
+@pytest.mark.filterwarnings("error::hierarchical.DataWarning")
+@pytest.mark.parametrize(
+    ("measure", "effect", "risk", "reduction"),
+    [("risk_difference", -0.1, 0.05, 0.05), ("log_risk_ratio", np.log(2), 0.8, -0.2)],
+)
+def test_a_risk_that_is_held_at_its_bound_is_said(measure, effect, risk, reduction):
+    trials = pd.DataFrame({"yi": [effect] * 2, "vi": 1e-4})
+    fit = fitted(trials, **YI, measure=measure, pooling="common")
+    hi.risk_reduction(fit, 0.3)
+    with pytest.warns(hi.DataWarning, match="below 0 or above 1 in 100% of the draws"):
+        np.testing.assert_allclose(hi.risk_reduction(fit, risk), reduction)
+
+
+def test_numbers_within_c_are_subgroups():
+    trials = pd.DataFrame({"yi": [1, 1, 5, 5, 2, 2], "vi": 1e-4, "grade": [1, 1, 2, 2, 3, 3]})
+    trials = trials.assign(age=[40, 60] * 3)
+    fit = fitted(trials, **YI, moderators="C(grade) + age", pooling="common")
+    assert hi.subgroups(fit)["median"].to_dict() == pytest.approx({1: 1, 2: 5, 3: 2}, abs=0.01)
+    names = [label.get_text() for label in hi.plot_forest(fit).get_yticklabels()]
+    assert names[:5] == ["grade: 1", "0", "1", "Subgroup, adjusted", "grade: 2"]
+    assert hi.plot_bubble(fit).get_xlabel() == "age"
+    with pytest.raises(ValueError, match='"grade" is a factor'):
+        hi.plot_bubble(fit, "grade")
+
+
+def test_a_level_of_confidence_without_limits_is_refused():
+    with pytest.raises(ValueError, match="pass prob="):
+        hi.meta_analysis(*BCG, confidence=0.9)
+
+
+def test_a_proportion_takes_metafors_name():
+    model = hi.meta_analysis(VASOSPASM, events="xi", n="ni", measure="PLO")
+    assert Origin.of(model).recipe.measure.name == "proportion"

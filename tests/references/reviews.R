@@ -26,5 +26,6 @@ jsonlite::write_json(list(
   latitude = result(rma(yi, vi, mods = ~ablat, data = bcg("RR"), method = "EE")),
   allocation = result(rma(yi, vi, mods = ~0 + alloc, data = bcg("RR"), method = "EE")),
   schools = result(rma.mv(yi, vi, random = ~1 | district / school, data = schools)),
-  egger = result(egger)
+  egger = result(egger),
+  residual = rma(yi, vi, mods = ~ablat, data = bcg("RR"))[c("tau2", "I2")]
 ), "tests/references/reviews.json", digits = 8, auto_unbox = TRUE, pretty = TRUE)

@@ -8,6 +8,7 @@ import pymc as pm
 from ltsurv.workflow.inputs import Prior
 from ltsurv.workflow.modelling import new_model
 
+from ..synthesis import CONFIDENCE
 from .recipe import Network
 
 
@@ -26,7 +27,7 @@ def network(
     se: Any = None,
     variance: Any = None,
     interval: Sequence[Any] | None = None,
-    confidence: float = 0.95,
+    confidence: float = CONFIDENCE,
     versus_se: Any = None,
     measure: str | None = None,
     reference: Any = None,

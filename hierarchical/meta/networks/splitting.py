@@ -63,6 +63,10 @@ def node_split(
         pairs = recipe.layout.pairs(recipe.reference)
         pairs = pairs[recipe.structure.can_split(pairs)]
     else:
+        if not all(isinstance(each, tuple | list) for each in comparisons):
+            raise ValueError(
+                f'comparisons= takes a list of pairs, such as [("B", "A")], not {comparisons!r}.'
+            )
         pairs = np.array([recipe.layout.pair(each, "comparisons")[0] for each in comparisons])
     if not len(pairs):
         raise ValueError(
