@@ -37,6 +37,10 @@ class PriorWarning(UserWarning):
     """An estimate rests on the prior, or a prior that you gave conflicts with the data."""
 
 
+class FitWarning(UserWarning):
+    """The fitted model clearly does not describe the data."""
+
+
 class ReliabilityWarning(UserWarning):
     """An approximation to a model's score is not reliable."""
 

@@ -53,11 +53,14 @@ class Covariance:
             self._centring[slopes, slopes] = design.remainders.sums
             if design.intercept:
                 self._centring[first, slopes] = design.remainders.centre
-            self._linked[first:end, first:end] = np.tri(end - first, dtype=bool).T
-            pairs = list(combinations(range(first, end), 2))
-            self.pairs += pairs
-            # What the Beta shape of each partial correlation adds to an LKJ prior's eta.
-            self._shapes += [(later - first - 1) / 2 for _, later in pairs]
+            self._correlate(first, end)
+
+    def _correlate(self, first: int, end: int) -> None:
+        self._linked[first:end, first:end] = np.tri(end - first, dtype=bool).T
+        pairs = list(combinations(range(first, end), 2))
+        self.pairs += pairs
+        # What the Beta shape of each partial correlation adds to an LKJ prior's eta.
+        self._shapes += [(later - first - 1) / 2 for _, later in pairs]
 
     def _named(self, part: str) -> str:
         return f"{self._name}_{part}"
@@ -136,11 +139,14 @@ class Covariance:
         dims = self._named("pair") if self.pairs[1:] else None
         pm.Deterministic(self._named("correlation"), products / sd[first] / sd[second], dims=dims)
 
+    def _sds(self, p: Mapping[str, Any], prefix: str) -> Any:
+        return p[self._named(f"{prefix}sd")]
+
     def _columns(self, p: Mapping[str, Any], data: Callable[[Any], Any]) -> list[Any]:
         """The columns of a root, from one draw's tensors or from arrays of draws."""
         centred, size = self._named("centred_sd") in p, len(self.labels)
         prefix = "centred_" * centred
-        left = p[self._named(f"{prefix}sd")]
+        left = self._sds(p, prefix)
         if size == 1:
             return [left]
         if not self.pairs:
@@ -176,3 +182,25 @@ class Covariance:
         """The variables that only restate the reported SDs and correlations."""
         parts = ("centred_sd", "centred_correlation", "partial_correlation")
         return [self._named(part) for part in parts]
+
+
+class Correlation(Covariance):
+    """The correlations of some effects whose SDs are declared apart."""
+
+    def __init__(self, name: str, labels: Sequence[str]) -> None:
+        super().__init__(name, [])
+        self.labels, self._linked = list(labels), np.eye(len(labels), dtype=bool)
+        self._centring = np.eye(len(labels))
+        self._correlate(0, len(labels))
+
+    def _sds(self, p: Mapping[str, Any], prefix: str) -> Any:
+        return np.ones(len(self.labels))
+
+    def declare_among(self, builder: ModelBuilder, sds: Sequence[Any]) -> Root:
+        """Declare the correlations, and return a root of the covariance that has these SDs."""
+        self._declare_correlations(builder, "", "")
+        builder.internal += self.internal
+        columns = self._columns(builder.model.named_vars, shared)
+        if len(self.pairs) > 1:
+            self._report(builder.model, columns, None)
+        return {(i, k): sds[i] * entry for (i, k), entry in self._entries(columns, False).items()}

@@ -62,8 +62,9 @@ def group_effects(
 ) -> None:
     """Declare a factor's effects. Declare the likelihood's other parameters first.
 
-    ``root`` is a square root of the covariance of `Pooled` effects, if they are correlated. A prior
-    that is Normal on the link's scale may have a multiple of a later effect in its ``plus``.
+    ``root`` is a square root of the covariance of the first `Pooled` effects, if they are
+    correlated. A prior that is Normal on the link's scale may have a multiple of a later effect in
+    its ``plus``.
     """
     builder.add_factor(factor)
     normal: list[Effect] = []
@@ -77,7 +78,7 @@ def group_effects(
         normal.append(effect)
     if normal:
         mean, independent = _moments(builder, normal)
-        _normal(builder, factor, normal, mean, root or independent)
+        _normal(builder, factor, normal, mean, independent | (root or {}))
 
 
 def _moments(builder: ModelBuilder, effects: Sequence[Effect]) -> tuple[list[Any], Root]:

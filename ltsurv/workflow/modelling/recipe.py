@@ -102,6 +102,12 @@ class Recipe(ABC):
         other.options = self.options | {"priors": dict(priors)}
         return other
 
+    def __copy__(self) -> Self:
+        # Without this, a copy would go through __reduce__, and check the table again.
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
+
     def __reduce__(self) -> tuple[Any, ...]:
         # A worker gets the used columns alone, and checks them again.
         tables = {name: table.used() for name, table in self.tables.items()}
@@ -144,6 +150,10 @@ class Recipe(ABC):
 
     def review(self, draws: Mapping[str, np.ndarray]) -> list[str]:
         """Say which estimates rest on the prior."""
+        return []
+
+    def misfits(self, draws: Mapping[str, np.ndarray]) -> list[str]:
+        """Say where the fitted model clearly does not describe the data."""
         return []
 
     def reading(self) -> str:

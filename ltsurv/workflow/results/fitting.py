@@ -60,6 +60,8 @@ def fit(
         If the draws fail their checks.
     PriorWarning
         If an estimate rests on the prior alone.
+    FitWarning
+        If a fitted curve clearly does not describe the data.
 
     Examples
     --------

@@ -9,7 +9,7 @@ import pandas as pd
 import pymc as pm
 import xarray as xr
 
-from ..errors import ConvergenceWarning, PriorWarning, check_choice, warn
+from ..errors import ConvergenceWarning, FitWarning, PriorWarning, check_choice, warn
 from ..inputs import Prior
 from ..modelling import Likelihood, ModelGraph, Recipe, logged
 from ..numerics import Diagnostics, summaries
@@ -157,6 +157,10 @@ class Posterior:
             return []
         return self.recipe.review(self.draws) + conflicts.notes(self.graph.origin, self.draws)
 
+    @cached_property
+    def _misfit_notes(self) -> list[str]:
+        return self.recipe.misfits(self.draws) if self.graph.origin.intact else []
+
     def _convergence_note(self) -> list[str]:
         problems = self.diagnostics.problems()
         if self.details.get("pareto_k", 0) > 0.7:
@@ -178,13 +182,17 @@ class Posterior:
     @property
     def notes(self) -> list[str]:
         """The warnings that the fit gave."""
-        return [] if self.method == "prior" else self._convergence_note() + self._prior_notes
+        if self.method == "prior":
+            return []
+        return self._convergence_note() + self._prior_notes + self._misfit_notes
 
     def _warn(self, label: str) -> None:
         for note in self._convergence_note():
             warn(label + note, ConvergenceWarning)
         for note in self._prior_notes:
             warn(label + note, PriorWarning)
+        for note in self._misfit_notes:
+            warn(label + note, FitWarning)
 
     @property
     def shown(self) -> list[str]:
