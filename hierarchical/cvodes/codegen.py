@@ -2,7 +2,8 @@
 
 A stack's vector holds, for each group in turn, its states and then one column of sensitivities per
 parameter and per unknown initial value. The user data holds the number of groups and then one row
-per group: its parameters, its constants and its side of each break.
+per group: its parameters, its constants and its side of each break. Last come the rates of any
+infusions, laid out as the vector is.
 """
 
 import math
@@ -155,6 +156,9 @@ def write_callbacks(system: System, n_columns: int) -> Callbacks:
             terms = [f"dy{i}_{j} * y[column + {j}]" for j in range(n) if (i, j) in df_dy]
             propagate.append(f"dy[column + {i}] = {' + '.join(terms) or 0.0}")
         force = [f"dy[at + {(1 + j) * n + i}] += dp{i}_{j}" for i, j in df_dp]
+    if system.routes:
+        inflow = f"data[1 + int(data[0]) * {len(row)} + i]"
+        force += [f"for i in range(at, at + {n * n_columns}):", f"    dy[i] += {inflow}"]
     rhs = _RHS.format(
         body=_block(printer.assign(values), 2),
         propagate=_block(propagate, 3),

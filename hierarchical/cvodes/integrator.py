@@ -8,16 +8,18 @@ from typing import Any, NamedTuple
 
 import numba
 import numpy as np
-from numba.extending import register_jitable
 
 from . import library as c
+from .arithmetic import speed_up
+from .events import AMOUNT, BOLUS, DURATION, LAG, SHARE, STATE, Events
+from .library import jit
 
 # Between two breaks. It bounds what a hopeless set of parameters can cost.
 MAX_STEPS = 20_000
 # CVODES refuses an interval that is within rounding error of empty.
 _ROUNDING = 1e-15
-
-jit: Any = register_jitable(error_model="numpy", no_cfunc_wrapper=True)
+# Errors add up over restarts, and a solve without sensitivities has no others to shorten its steps.
+_DOSED_TIGHTENING = 20
 
 
 class Problem(NamedTuple):
@@ -33,6 +35,7 @@ class Problem(NamedTuple):
     start: np.ndarray  # (group, column, state)
     rows: np.ndarray  # (group, parameter and then constant)
     breaks: np.ndarray  # (group, break, time and then its gradient)
+    events: Events
     t0: float
     time: np.ndarray
     order: np.ndarray
@@ -53,7 +56,7 @@ class _Run(NamedTuple):
 
 @jit
 def integrate(problem: Problem, groups: np.ndarray) -> bool:
-    """Fill in the points of these groups, which have the same breaks. Return whether it worked."""
+    """Fill in the points of these groups, which stop at the same times. Say if it worked."""
     count, (_, n_columns, n_states) = len(groups), problem.start.shape
     size = count * n_columns * n_states
     n_inputs, n_breaks = problem.rows.shape[1], problem.breaks.shape[1]
@@ -67,13 +70,17 @@ def integrate(problem: Problem, groups: np.ndarray) -> bool:
     c.N_VEnableFusedOps_Serial(state, 1)
     matrix = c.SUNBandMatrix(size, n_states - 1, n_states - 1, context[0])
     linear_solver = c.SUNLinSol_Band(state, matrix, context[0])
+    speed_up(state, linear_solver)
     memory[0] = c.CVodeCreate(c.CV_BDF, context[0])
 
-    data = np.empty(1 + count * (n_inputs + n_breaks))
+    data = np.zeros(1 + count * (n_inputs + n_breaks) + size)
     data[0] = count
     run = _Run(groups, np.empty(count, np.int64), data, memory[0], state, scratch)
     # CVODES bounds the root mean square of the errors, in which quiet groups would hide a busy one.
     tighten = 1 / math.sqrt(count)
+    n_events = problem.events.first[groups[0] + 1] - problem.events.first[groups[0]]
+    if n_events > 1 or (n_events and n_columns == 1):
+        tighten /= _DOSED_TIGHTENING
     y, atol = _view(problem, run, state), _view(problem, run, scratch)
     for member, group in enumerate(groups):
         run.cursor[member] = problem.first[group]
@@ -117,8 +124,13 @@ def _run_segments(problem: Problem, run: _Run) -> bool:
         _set_side(problem, run, k, 1.0 if breaks[k, 0] < t else -1.0)
     _record(problem, run, t, run.state)
 
+    events, given = problem.events, 0
+    first, last = events.first[run.groups[0]], events.first[run.groups[0] + 1]
     while t < end:
-        stop = end
+        while first + given < last and events.time[first + given] <= t:
+            _give(problem, run, given, t)
+            given += 1
+        stop = min(end, events.time[first + given]) if first + given < last else end
         for k in range(len(breaks)):
             if breaks[k, 0] == t:
                 _cross(problem, run, k, t)
@@ -180,6 +192,37 @@ def _set_side(problem: Problem, run: _Run, k: int, side: float) -> None:
     n_inputs, n_breaks = problem.rows.shape[1], problem.breaks.shape[1]
     for member in range(len(run.groups)):
         run.data[1 + member * (n_inputs + n_breaks) + n_inputs + k] = side
+
+
+@jit
+def _give(problem: Problem, run: _Run, k: int, t: float) -> None:
+    """Apply each group's event ``k``. A lag moves it, and so acts as it does on a break."""
+    events, y, f = problem.events, _view(problem, run, run.state), _view(problem, run, run.scratch)
+    count, n_columns, n_states = y.shape
+    n_estimated = min(n_columns, problem.breaks.shape[2]) - 1
+    inflow = len(run.data) - y.size
+    for side in (-1.0, 1.0):
+        c.call(problem.rhs, t, run.state, run.scratch, run.data.ctypes.data)
+        for member in range(count):
+            group = run.groups[member]
+            event = events.first[group] + k
+            dose, kind = events.dose[event], events.kind[event]
+            state = int(events.doses[dose, STATE])
+            lag, share = events.routes[state, LAG], events.routes[state, SHARE]
+            if 0 <= lag < n_estimated:
+                for i in range(n_states):
+                    y[member, 1 + lag, i] -= side * f[member, 0, i]
+            if side > 0:
+                continue
+            amount = events.doses[dose, AMOUNT]
+            for part in range(2 if 0 <= share < n_estimated else 1):
+                column = part * (1 + share)
+                change = amount if part or share < 0 else amount * problem.rows[group, share]
+                if kind == BOLUS:
+                    y[member, column, state] += change
+                else:
+                    place = inflow + (member * n_columns + column) * n_states + state
+                    run.data[place] += kind * change / events.doses[dose, DURATION]
 
 
 @jit

@@ -30,6 +30,7 @@ _REQUIRED: list[str] = []
 
 # Numba's annotations describe an intrinsic's definition, not the way compiled code calls it.
 intrinsic: Any = extending.intrinsic
+jit: Any = extending.register_jitable(error_model="numpy", no_cfunc_wrapper=True)
 
 
 class SolverUnavailableError(RuntimeError):
@@ -50,6 +51,9 @@ N_VGetArrayPointer = _declare("N_VGetArrayPointer", _ptr(_ptr))
 N_VDestroy = _declare("N_VDestroy", _void(_ptr))
 SUNBandMatrix = _declare("SUNBandMatrix", _ptr(_index, _index, _index, _ptr))
 SUNBandMatrix_Column = _declare("SUNBandMatrix_Column", _ptr(_ptr, _index))
+SUNBandMatrix_Columns = _declare("SUNBandMatrix_Columns", _index(_ptr))
+SUNBandMatrix_LDim = _declare("SUNBandMatrix_LDim", _index(_ptr))
+SUNBandMatrix_UpperBandwidth = _declare("SUNBandMatrix_UpperBandwidth", _index(_ptr))
 SUNMatDestroy = _declare("SUNMatDestroy", _void(_ptr))
 SUNLinSol_Band = _declare("SUNLinSol_Band", _ptr(_ptr, _ptr, _ptr))
 SUNLinSolFree = _declare("SUNLinSolFree", _int(_ptr))
@@ -67,7 +71,7 @@ CVodeGetDky = _declare("CVodeGetDky", _int(_ptr, _real, _int, _ptr))
 CVodeFree = _declare("CVodeFree", _void(_out))
 
 
-def load() -> None:
+def load() -> ctypes.CDLL:
     """Register the C functions with LLVM, which aborts the process on a name it cannot resolve."""
     spec = find_spec("sundials4py")
     if spec is None or spec.origin is None:
@@ -80,6 +84,7 @@ def load() -> None:
         raise _unavailable(f"this build of sundials4py does not export {', '.join(missing)}")
     for name in _REQUIRED:
         binding.add_symbol(PREFIX + name, ctypes.cast(library[name], ctypes.c_void_p).value)
+    return library
 
 
 def _unavailable(reason: str) -> SolverUnavailableError:
@@ -90,15 +95,25 @@ def _unavailable(reason: str) -> SolverUnavailableError:
     )
 
 
-@intrinsic
-def doubles(typing_context: Any, address: Any) -> Any:
-    """Cast an address to ``double *``."""
-    pointer = types.CPointer(types.float64)
+def _cast_to(element: Any) -> Any:
+    pointer = types.CPointer(element)
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.inttoptr(args[0], context.get_value_type(pointer))
 
     return pointer(_ptr), codegen
+
+
+@intrinsic
+def doubles(typing_context: Any, address: Any) -> Any:
+    """Cast an address to ``double *``."""
+    return _cast_to(types.float64)
+
+
+@intrinsic
+def words(typing_context: Any, address: Any) -> Any:
+    """Cast an address to a pointer to addresses."""
+    return _cast_to(_ptr)
 
 
 @intrinsic

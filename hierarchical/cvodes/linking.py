@@ -4,6 +4,7 @@ Everything is cached in PyTensor's directory under a hash of its source. Numba's
 notice a change only in the file that defines a function, not in the files that it calls.
 """
 
+import ctypes
 from collections.abc import Callable
 from functools import cache
 from hashlib import sha256
@@ -18,7 +19,7 @@ from pytensor import config
 
 from ltsurv.workflow.numba_backend import CACHED_SRC_FUNCTIONS
 
-from . import codegen, kernel, library
+from . import arithmetic, codegen, kernel, library
 from .system import System
 
 _LOCK = Lock()
@@ -52,8 +53,22 @@ def tape_loop() -> Any:
 
 
 @cache
+def _link_arithmetic() -> Any:
+    sundials, ours, pairs = library.load(), [], []
+    for name, (function, signature) in arithmetic.REPLACEMENTS.items():
+        # A sum is vectorised only if its order may change.
+        options = _options(function) | {"fastmath": {"reassoc"}}
+        ours.append(numba.cfunc(signature, **options)(function))
+        theirs = ctypes.cast(getattr(sundials, name, 0), ctypes.c_void_p).value
+        pairs += [theirs or -1, ours[-1].address]
+    table = np.array(pairs, np.intp)
+    binding.add_symbol(arithmetic.SYMBOL, table.ctypes.data)
+    return table, ours
+
+
+@cache
 def _link_kernel() -> Any:
-    library.load()
+    _link_arithmetic()
     compiled = numba.cfunc(kernel.SIGNATURE, **_options(kernel.kernel))(kernel.kernel)
     binding.add_symbol(kernel.SYMBOL, compiled.address)
     return compiled
@@ -73,13 +88,17 @@ def _link_system(system: System, rtol: float, unknown: tuple[bool, ...], n_colum
         ]
     ]
     flags = np.array(unknown, np.float64)
-    addresses = (*(callback.address for callback in callbacks), flags.ctypes.data)
+    places = {name: i for i, name in enumerate(system.parameters + system.constants)}
+    names = system.routes or [(None, None)] * len(system.states)
+    routes = np.array([[places[n] if n else -1 for n in route] for route in names], np.float64)
+    addresses = (*(each.address for each in callbacks), flags.ctypes.data, routes.ctypes.data)
+    linear = bool(system.routes) and system.linear
     sizes = (len(system.states), len(system.parameters), len(system.constants), n_breaks, n_columns)
-    descriptor = np.array([(*addresses, *sizes, rtol)], kernel.DESCRIPTOR)
+    descriptor = np.array([(*addresses, linear, *sizes, rtol)], kernel.DESCRIPTOR)
 
     symbol = library.PREFIX + _key(repr((system.digest, rtol, unknown, n_columns)))
     binding.add_symbol(symbol, descriptor.ctypes.data)
-    return Linked(symbol, descriptor.ctypes.data, (descriptor, flags, callbacks))
+    return Linked(symbol, descriptor.ctypes.data, (descriptor, flags, routes, callbacks))
 
 
 def _options(function: Callable[..., Any], source: str = "") -> dict[str, Any]:

@@ -13,8 +13,10 @@ from pytensor.tensor.rewriting.basic import register_specialize
 from ltsurv.workflow.numba_backend import numba_njit, register_funcify_and_cache_key
 
 from . import library, linking
+from .events import N_FIELDS
 from .kernel import solve_draw
 from .library import address_of
+from .stacks import STACK_SIZE
 from .system import System
 
 if TYPE_CHECKING:
@@ -29,7 +31,10 @@ _INPUTS = {
     "time": ("float64", ("point",)),
     "t0": ("float64", ()),
     "atol": ("float64", ("state",)),
+    "regimen": ("int64", ("point",)),
+    "doses": ("float64", ("dose", "field")),
 }
+_MANY_DRAWS = 32  # Fewer are solved one by one, so that each result depends on its draw alone.
 
 
 def solve(
@@ -44,6 +49,8 @@ def solve(
     rtol: float = 1e-6,
     atol: TensorLike = 1e-8,
     fixed_initial: Sequence[str] = (),
+    doses: TensorLike | None = None,
+    regimen: TensorLike | None = None,
 ) -> TensorVariable:
     """Solve ``system`` for each group by CVODES' BDF method, at the points ``(group, time)``.
 
@@ -61,6 +68,11 @@ def solve(
         Relative and absolute tolerances. ``atol`` is positive: a scalar or one value per state.
     fixed_initial
         States whose initial value is known. Its gradient is not computed, and reads as zero.
+    doses
+        For a system that is `dosed`: rows of (regimen, time, amount, state's position, duration),
+        sorted by the first two. A duration of 0 is a bolus. A point at a dose's time precedes it.
+    regimen
+        The regimen of each point's group. The default is the group's own number.
 
     Returns
     -------
@@ -77,12 +89,19 @@ def solve(
         raise ValueError(f"fixed_initial has {strangers}. Choose from {list(system.states)}.")
     if not 0 < rtol < 1:
         raise ValueError(f"rtol must be between 0 and 1, such as 1e-6, not {rtol}.")
+    if doses is not None and not system.routes:
+        raise ValueError("This system takes no doses. Pass system.dosed().")
     library.load()
     tolerance = pt.as_tensor(atol, dtype="float64" if isinstance(atol, float) else None)
     if tolerance.ndim == 0:
         tolerance = pt.full((len(system.states),), tolerance)
     op = Solve(system, float(rtol), tuple(name not in fixed_initial for name in system.states))
-    return cast(TensorVariable, op(initial, parameters, constants, group, time, t0, tolerance))
+    dosing = (
+        group if regimen is None else regimen,
+        np.empty((0, N_FIELDS)) if doses is None else doses,
+    )
+    inputs = initial, parameters, constants, group, time, t0, tolerance, *dosing
+    return cast(TensorVariable, op(*inputs))
 
 
 class Solve(Op):
@@ -139,11 +158,25 @@ class Solve(Op):
         if [array.ndim - 1 for array in arrays] != [len(dims) for _, dims in _INPUTS.values()]:
             raise ValueError("Each input needs exactly one leading axis of draws.")
         (n_draws,) = np.broadcast_shapes(*(array.shape[:1] for array in arrays))
-        n_points = arrays[4].shape[1]
+        n_points, n_groups = arrays[4].shape[1], arrays[0].shape[1]
+        alike = all(len(array) == 1 for array in arrays[3:])
+        if alike and n_draws >= _MANY_DRAWS and 0 < 2 * n_groups <= STACK_SIZE:
+            return self._side_by_side(arrays, n_draws).reshape(n_draws, n_points, *self.point_shape)
         out = np.empty((n_draws, n_points, self.n_columns * self.sizes[0]))
         address = self.link().address
         linking.batch_loop()(address, arrays, self.sizes, out)
         return out.reshape(n_draws, n_points, *self.point_shape)
+
+    def _side_by_side(self, arrays: Sequence[np.ndarray], n_draws: int) -> np.ndarray:
+        """Solve draws as further groups, so that a model of few groups fills its stacks."""
+        *by_group, group, time, t0, atol, regimen, doses = arrays
+        n_groups = by_group[0].shape[1]
+        if group.size and not 0 <= group.min() <= group.max() < n_groups:
+            raise ValueError("group must hold row numbers of initial, counted from 0.")
+        rows = [np.concatenate(np.broadcast_to(v, (n_draws, *v.shape[1:])))[None] for v in by_group]
+        group = (group + n_groups * np.arange(n_draws)[:, None]).reshape(1, -1)
+        time, regimen = np.tile(time, n_draws), np.tile(regimen, n_draws)
+        return self.batched(*rows, group, time, t0, atol, regimen, doses)
 
     def beside_gradient(self, *inputs: Variable) -> Variable | None:
         """The values from the solve with sensitivities, which is then the only one."""
@@ -153,15 +186,21 @@ class Solve(Op):
 
     def taped(self, tape: "Tape", *inputs: Any) -> Any:
         """Record a solve."""
-        initial, parameters, constants, group, time, t0, atol = inputs
-        header = [self.link().address, np.shape(initial)[0], len(time), np.size(constants)]
-        known = np.r_[time, np.ravel(constants), t0, atol]
-        context = np.r_[header, group].astype(np.int64)
+        initial, parameters, constants, group, time, t0, atol, regimen, doses = inputs
+        header = [
+            self.link().address,
+            np.shape(initial)[0],
+            len(time),
+            np.size(constants),
+            len(doses),
+        ]
+        known = np.r_[time, np.ravel(constants), t0, np.ravel(doses), atol]
+        context = np.r_[header, group, regimen].astype(np.int64)
         size = (len(time), *self.point_shape)
         return tape.call(linking.tape_loop().address, context, [initial, parameters, known], size)
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
-        return [[name not in ("group", "atol")] for name in _INPUTS]
+        return [[name not in ("group", "atol", "regimen", "doses")] for name in _INPUTS]
 
     def pullback(
         self,
@@ -173,7 +212,7 @@ class Solve(Op):
             raise NotImplementedError(
                 "The ODE solver has no second derivatives. Take finite differences of the gradient."
             )
-        initial, _, constants, group, time, t0, _ = map(pt.as_tensor, inputs)
+        initial, _, constants, group, time, t0, *_ = map(pt.as_tensor, inputs)
         slopes = pt.as_tensor(self.with_sensitivities()(*inputs))[:, 1:]
         by_point = (slopes * pt.as_tensor(cotangents[0])[:, None]).sum(axis=2)
         by_group = pt.zeros((initial.shape[0], by_point.shape[1]))[group].inc(by_point)
@@ -187,7 +226,7 @@ class Solve(Op):
             disconnected_type(),
             grad_not_implemented(self, 4, time, "Times must be known."),
             grad_not_implemented(self, 5, t0, "Estimate a lag inside the system instead."),
-            disconnected_type(),
+            *(disconnected_type() for _ in range(3)),
         ]
 
 
@@ -210,7 +249,15 @@ def _funcify(op: Solve, node: Apply, **kwargs: Any) -> tuple[Callable[..., Any],
 
     @numba_njit
     def cvodes(
-        initial: Any, parameters: Any, constants: Any, group: Any, time: Any, t0: Any, atol: Any
+        initial: Any,
+        parameters: Any,
+        constants: Any,
+        group: Any,
+        time: Any,
+        t0: Any,
+        atol: Any,
+        regimen: Any,
+        doses: Any,
     ) -> np.ndarray:
         inputs = (
             np.ascontiguousarray(initial),
@@ -220,6 +267,8 @@ def _funcify(op: Solve, node: Apply, **kwargs: Any) -> tuple[Callable[..., Any],
             np.ascontiguousarray(time),
             t0.item(),
             np.ascontiguousarray(atol),
+            np.ascontiguousarray(regimen),
+            np.ascontiguousarray(doses),
         )
         out = np.empty((len(time), *point_shape))
         solve_draw(address_of(symbol), inputs, sizes, out)

@@ -28,6 +28,8 @@ _HOW_TO_CALL = (
     "in place of np.exp or math.exp."
 )
 
+Route = tuple[str | None, str | None]
+
 
 @dataclass(frozen=True)
 class System:
@@ -39,6 +41,9 @@ class System:
         Names, in the order of the columns that :func:`solve` takes.
     derivatives
         One SymPy expression per state.
+    routes
+        For each state, the parameter or constant that delays its doses and the one that multiplies
+        them, or None. It is empty if the system takes no doses.
     digest
         A hash of the names and equations that is the same in every process.
     """
@@ -47,7 +52,52 @@ class System:
     parameters: tuple[str, ...]
     constants: tuple[str, ...]
     derivatives: tuple[sp.Expr, ...] = field(compare=False)
+    routes: tuple[Route, ...]
     digest: str = field(repr=False)
+
+    @classmethod
+    def of(
+        cls,
+        states: tuple[str, ...],
+        parameters: tuple[str, ...],
+        constants: tuple[str, ...],
+        derivatives: tuple[sp.Expr, ...],
+        routes: tuple[Route, ...] = (),
+    ) -> Self:
+        """A system of expressions that have been checked."""
+        content = repr((states, parameters, constants, routes, list(map(sp.srepr, derivatives))))
+        digest = sha256(content.encode()).hexdigest()
+        return cls(states, parameters, constants, derivatives, routes, digest)
+
+    def dosed(
+        self,
+        lag: Mapping[str, str] | None = None,
+        bioavailability: Mapping[str, str] | None = None,
+        constants: Sequence[str] = (),
+    ) -> Self:
+        """The system with doses. Each mapping gives a name by state.
+
+        A name that the system lacks becomes its last parameter, unless it is in ``constants``.
+        """
+        lag, bioavailability = lag or {}, bioavailability or {}
+        named = dict.fromkeys([*lag.values(), *bioavailability.values()])
+        new = [name for name in named if name not in self.parameters + self.constants]
+        return self.of(
+            self.states,
+            (*self.parameters, *(name for name in new if name not in constants)),
+            (*self.constants, *(name for name in new if name in constants)),
+            self.derivatives,
+            tuple((lag.get(state), bioavailability.get(state)) for state in self.states),
+        )
+
+    @property
+    def linear(self) -> bool:
+        """Whether it is ``dy/dt = A y``, where ``A`` depends on neither time nor the states."""
+        y = symbols("y", self.states)
+        slopes = [f.diff(state) for f in self.derivatives for state in y]
+        if any(f.has(TIME) for f in self.derivatives) or any(a.has(*y) for a in slopes):
+            return False
+        return all(f.subs(dict.fromkeys(y, 0)) == 0 for f in self.derivatives)
 
     @classmethod
     def from_rhs(
@@ -78,8 +128,7 @@ class System:
         derivatives = _trace(rhs, states, parameters + constants)
         # Refuses the switches that cannot be solved, now rather than at compilation.
         locate_breaks(derivatives, symbols("y", states))
-        content = repr((states, parameters, constants, [sp.srepr(f) for f in derivatives]))
-        return cls(states, parameters, constants, derivatives, sha256(content.encode()).hexdigest())
+        return cls.of(states, parameters, constants, derivatives)
 
 
 def symbols(owner: str, names: Sequence[str]) -> list[sp.Symbol]:
