@@ -72,3 +72,5 @@ write_table(with(metadat::dat.bcg, data.frame(
 
 write_table(lme4::cbpp, "cbpp")
 write_table(lme4::VerbAgg[c("id", "Anger", "Gender", "item", "btype", "situ", "mode", "resp", "r2")], "verbal_aggression")
+
+write_table(as.data.frame(nlme::Phenobarb)[c("Subject", "Wt", "Apgar", "time", "dose", "conc")], "phenobarbital")

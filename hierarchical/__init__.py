@@ -6,9 +6,9 @@ from ltsurv.workflow import *
 from . import book, datasets, meta
 from .loading import load
 from .meta import *
-from .odes import growth, ode
+from .odes import from_nonmem, growth, ode
 from .outcomes import new_group, predict
-from .plots import plot_shrinkage, plot_trajectories
+from .plots import plot_shrinkage
 from .regressions import (
     contrast,
     longitudinal,
@@ -20,11 +20,13 @@ from .regressions import (
     rates,
     variance_shares,
 )
+from .trajectories import plot_trajectories
 
 __all__ = [
     "book",
     "contrast",
     "datasets",
+    "from_nonmem",
     "growth",
     "load",
     "longitudinal",

@@ -50,7 +50,7 @@ class BacteriaRecipe(ODERecipe):
     def title(self) -> str:
         return "The book's logistic growth"
 
-    def noise_prior(self, values: np.ndarray) -> Prior:
+    def noise_prior(self, readings: Any, values: np.ndarray) -> Prior:
         return Prior("HalfCauchy", beta=1)
 
     def declare_system(self, builder: ModelBuilder) -> dict[str, TensorVariable]:

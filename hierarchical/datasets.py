@@ -13,6 +13,8 @@ __all__ = [
     "beta_blockers",
     "cancer",
     "cbpp",
+    "influenza",
+    "phenobarbital",
     "sleep",
     "smoking",
     "theophylline",
@@ -154,6 +156,39 @@ def bacteria() -> pd.DataFrame:
     (500, 3)
     """
     return bundled.read("bacteria")
+
+
+def influenza() -> pd.DataFrame:
+    """An outbreak of influenza among the 763 boys of an English boarding school, in 1978.
+
+    Returns
+    -------
+    DataFrame
+        The ``day``, from 1 to 14, and the number of boys ``in_bed``.
+
+    Examples
+    --------
+    >>> hi.datasets.influenza().shape
+    (14, 2)
+    """
+    return bundled.read("influenza")
+
+
+def phenobarbital() -> pd.DataFrame:
+    """Repeated intravenous doses of phenobarbital in 59 preterm infants, and 155 serum readings.
+
+    Returns
+    -------
+    DataFrame
+        ``Subject``, birth weight ``Wt`` (kg), ``Apgar`` score and ``time`` (hours). Each row has
+        either a ``dose`` (mg) or a concentration ``conc`` (mg/L), and the other is missing.
+
+    Examples
+    --------
+    >>> hi.datasets.phenobarbital().shape
+    (744, 6)
+    """
+    return bundled.read("phenobarbital")
 
 
 def theophylline() -> pd.DataFrame:

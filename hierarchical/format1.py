@@ -87,9 +87,10 @@ def _longitudinal(recipe: Longitudinal, given: Priors) -> Priors:
 
 def _ode(recipe: ODERecipe, given: Priors, stated: Priors | None = None) -> Priors:
     priors = {}
-    for name, values in zip(recipe.noise_names, recipe.by_state.values(), strict=True):
-        scale = values.std() if np.ptp(values) else abs(values[0])
-        priors[name] = default("HalfNormal", sigma=scale if recipe.spec.error == "normal" else 1)
+    for column in recipe.readings:
+        for name, values in zip(column.named("sigma"), column.by_source().values(), strict=True):
+            scale = values.std() if np.ptp(values) else abs(values[0])
+            priors[name] = default("HalfNormal", sigma=scale if column.kind == "normal" else 1)
     for each in recipe.spec.unknowns:
         prior, design = (stated or {}).get(each.name, each.prior), recipe.designs.get(each.name)
         movable = prior.name == {"": "Normal", "log": "LogNormal"}.get(each.link)

@@ -1,6 +1,6 @@
 """Columns that have one value in each group: covariates, constants and initial values."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,15 @@ import pandas as pd
 from ltsurv.workflow.inputs import Design, Table
 
 from ..outcomes import first_rows
+
+_ONE_CONSTANT = (
+    "A constant or initial value has one value in each group. Repeat it on every row, give each "
+    "value a group of its own, or write the change into rhs as a function of t."
+)
+_ONE_COVARIATE = (
+    "A covariate in formulas= has one value in each group. Give each value a group of its own, or "
+    "use one value for the group, such as its first."
+)
 
 
 class GroupDesign(Design):
@@ -52,3 +61,25 @@ def completed(new: Table, fitted: Table, group: Any, columns: Iterable[Any]) -> 
     for column in missing:
         frame[column] = fitted.column(column).array[rows]
     return Table(frame)
+
+
+def group_inputs(
+    table: Table,
+    fitted: Table,
+    group: Any,
+    knowns: Mapping[str, float | str],
+    designs: Mapping[str, GroupDesign],
+) -> tuple[Table, dict[str, np.ndarray]]:
+    """A table with the constants and covariates of its fitted groups, and each row's constants."""
+    constants = {name: column for name, column in knowns.items() if isinstance(column, str)}
+    covariates = [column for design in designs.values() for column in design.columns]
+    table = completed(table, fitted, group, [*constants.values(), *covariates])
+    arrays = {f"known_{name}": table.numbers(column) for name, column in constants.items()}
+    codes = np.zeros(len(table), np.int64)
+    if group is not None and group in table:
+        codes = table.labels(group, confirmed=True).codes
+        for column in covariates:
+            refuse_changes(table, column, codes, _ONE_COVARIATE)
+    for column in constants.values():
+        refuse_changes(table, column, codes, _ONE_CONSTANT)
+    return table, arrays

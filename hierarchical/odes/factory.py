@@ -1,6 +1,6 @@
 """Hierarchical models of any system of ordinary differential equations."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import pymc as pm
@@ -18,13 +18,20 @@ def ode(
     y: str | Mapping[str, str],
     time: str,
     group: str | None = None,
-    parameters: Mapping[str, Prior],
-    initial: Mapping[str, float | str | Prior],
+    parameters: Mapping[str, Any],
+    initial: Mapping[str, Any],
     pooling: str | Mapping[str, str] = "partial",
+    correlated: bool | Sequence[str] = False,
     formulas: Mapping[str, str] | None = None,
-    constants: Mapping[str, float | str] | None = None,
+    constants: Mapping[str, Any] | None = None,
+    quantities: Mapping[str, str] | None = None,
+    doses: Any = None,
+    lag: Mapping[str, float | str] | None = None,
+    bioavailability: Mapping[str, float | str] | None = None,
     state: str | None = None,
-    error: str = "normal",
+    error: str | Mapping[str, str] = "normal",
+    trials: str | None = None,
+    detection_limit: float | str | Mapping[str, float | str] | None = None,
     t0: float | None = None,
     solution: Callable[[Any, Any, Any], Mapping[str, Any]] | None = None,
     rtol: float = 1e-6,
@@ -34,8 +41,7 @@ def ode(
     r"""Model noisy measurements of a system of ODEs, with parameters that vary between groups.
 
     In group :math:`g` the states follow :math:`dx/dt = f(t, x, \theta_g)` from
-    :math:`x(t_0)`, and a measurement of state :math:`s` is
-    :math:`y \sim \mathrm{Normal}(x_s(t), \sigma_s)`, or the same on the log scale.
+    :math:`x(t_0)`, and each measurement scatters about a state or an expression of the states.
 
     Parameters
     ----------
@@ -43,23 +49,28 @@ def ode(
         Times may differ between groups, repeat, and come in any order.
     rhs : callable
         ``rhs(t, y, p)`` returns a dict of derivatives by state, as in sunode. The states are
-        attributes of ``y``, and the parameters and constants of ``p``. All are SymPy symbols.
+        attributes of ``y``, and the parameters and constants of ``p``. All are SymPy symbols,
+        or arrays and namespaces of them where the next arguments hold lists and dicts.
     y : dict or str
-        The column of each measured state, as ``{state: column}``. A column alone will do for a
-        system of one state, or with ``state``.
+        The column of each measured state or expression, as ``{"blood / volume": "conc"}``.
+        ``change(x, width)`` is the rise in ``x`` over the time before a row, a number or a column.
+        A column alone will do for a system of one state, or with ``state``.
     time, group : str
         Columns. Without ``group`` the rows form one series, and nothing is pooled.
     parameters : dict of Prior
         A parameter is positive if its prior is. The search for starting values draws from these
         priors, so centre them on plausible values.
     initial : dict
-        Every state's value at ``t0``: a number, a column, the name of a parameter or constant, or
-        a Prior. A Prior for the state ``x`` makes an unknown named ``x_0``.
+        Every state's value at ``t0``: a number, a column, an expression of the parameters and
+        constants, or a Prior. A Prior for the state ``x`` makes an unknown named ``x_0``.
     pooling : {"partial", "none", "complete"} or dict
-        One choice for all the unknowns, or one for each. Under "partial", a positive ``k`` is
+        One choice for all the unknowns, or the exceptions to "partial". There a positive ``k`` is
         log-normal between groups with ``k_median``, which takes the prior, and ``k_log_sd``. A
         real one is Normal with ``k_sd``, and one with a Beta prior logit-normal with
         ``k_logit_sd``.
+    correlated : bool or list of str
+        The partially pooled unknowns that are correlated between groups, or True for all of them.
+        This adds ``group_correlation``.
     formulas : dict, optional
         Covariates of the unknowns, such as ``{"k": "diet"}``, with one value in each group.
         :math:`x_g \beta` adds to ``k`` on the scale on which it is Normal between groups, and
@@ -68,10 +79,24 @@ def ode(
         ``initial`` holds at the groups' typical covariates.
     constants : dict, optional
         Known values: numbers, or columns that have one value in each group.
+    quantities : dict, optional
+        Names for expressions, to measure or to predict. One of the parameters alone, such as
+        ``{"R0": "beta / gamma"}``, joins the posterior.
+    doses : DataFrame, optional
+        With the group's and the time's columns, ``amount``, ``state`` and optionally ``duration``,
+        where 0 is a bolus. A reading at a dose's own time comes before it. See `from_nonmem`.
+    lag, bioavailability : dict, optional
+        By state, a number or an expression of the parameters that delays or multiplies its doses.
     state : str, optional
         A column that names the state measured in each row, for states measured at different times.
-    error : {"normal", "lognormal"}
-        Its SD is ``sigma`` or, with several measured states, ``sigma_<state>``.
+    error : str or dict
+        "normal" or "lognormal" (``sigma``), "student_t" (``sigma``, ``nu``), "proportional"
+        (``cv``), "combined" (``sigma``, ``cv``), "poisson", "negative_binomial" (``kappa``) or
+        "binomial". With several measured states, each has its own, such as ``sigma_<state>``.
+    trials : str, optional
+        The column of trials for "binomial" error, under which ``y`` measures a probability.
+    detection_limit : float, str or dict, optional
+        A number or a column. Readings at or below it are censored.
     t0 : float, optional
         The time of the initial values. The default is 0.
     solution : callable, optional

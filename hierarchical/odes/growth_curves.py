@@ -1,6 +1,6 @@
-"""Logistic, Gompertz and Richards growth, with priors that follow the data's units."""
+"""Growth curves, with or without a lag phase, and with priors that follow the data's units."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,15 +51,63 @@ def _richards(t: Any, y0: Any, p: Any) -> dict[str, Any]:
     return {"size": p.carrying_capacity * share ** (1 / p.shape)}
 
 
+def _baranyi_rhs(t: Any, y: Any, p: Any) -> dict[str, Any]:
+    import sympy
+
+    waiting = sympy.exp(p.growth_rate * (p.lag_time - t + p.t0))
+    adapted = 1 / (1 + waiting - sympy.exp(-p.growth_rate * (t - p.t0)))
+    return {"size": adapted * _logistic_rhs(t, y, p)["size"]}
+
+
+def _baranyi(t: Any, y0: Any, p: Any) -> dict[str, Any]:
+    # It is logistic in a time A for which exp(rate A) = 1 + exp(-rate lag) (exp(rate t) - 1).
+    waiting = pt.exp(-abs(p.growth_rate * (t - p.lag_time)))
+    early = t < p.lag_time
+    rest = pt.switch(early, 1, waiting)
+    gained = pt.switch(early, waiting, 1) * (1 - pt.exp(-p.growth_rate * t))
+    crowding = 1 / p.carrying_capacity
+    return {"size": 1 / (crowding + (1 / y0.size - crowding) * rest / (rest + gained))}
+
+
+def _zwietering_terms(t: Any, p: Any, xp: Any) -> tuple[Any, Any]:
+    """The whole rise in log size, and the exponent that says how much of it is still to come."""
+    rise = xp.log(p.carrying_capacity / p.initial_size)
+    return rise, p.growth_rate * np.e * (p.lag_time - t) / rise + 1
+
+
+def _zwietering_rhs(t: Any, y: Any, p: Any) -> dict[str, Any]:
+    import sympy
+
+    _, exponent = _zwietering_terms(t - p.t0, p, sympy)
+    return {"size": y.size * p.growth_rate * sympy.exp(1 + exponent - sympy.exp(exponent))}
+
+
+def _zwietering(t: Any, y0: Any, p: Any) -> dict[str, Any]:
+    rise, exponent = _zwietering_terms(t, p, pt)
+    return {"size": p.initial_size * pt.exp(rise * pt.exp(-pt.exp(pt.minimum(exponent, 10))))}
+
+
+_RISE = "log(carrying_capacity / initial_size)"
+# This curve has begun to rise by the first time, if only slightly.
+_ZWIETERING_START = (
+    f"initial_size * exp({_RISE} * "
+    f"exp(-exp(minimum(growth_rate * exp(1) * lag_time / {_RISE} + 1, 10))))"
+)
+
+
 class _Curve(NamedTuple):
     rhs: Callable[..., Any]
     solution: Callable[..., Any]
+    lagged: bool = False
+    initial: str = "initial_size"
 
 
 _CURVES = {
     "logistic": _Curve(_logistic_rhs, _logistic),
     "gompertz": _Curve(_gompertz_rhs, _gompertz),
     "richards": _Curve(_richards_rhs, _richards),
+    "baranyi": _Curve(_baranyi_rhs, _baranyi, True),
+    "zwietering": _Curve(_zwietering_rhs, _zwietering, True, _ZWIETERING_START),
 }
 
 
@@ -73,6 +121,10 @@ class GrowthRecipe(ODERecipe):
     """A growth curve in each replicate."""
 
     factory = "growth"
+    remedy = (
+        'Try curve="baranyi" for a lag phase or "richards" for another shape, error="lognormal" if '
+        "the scatter grows with the size, or hi.ode for a decline."
+    )
 
     def specify(self) -> Specification:
         options = dict(self.options)
@@ -94,29 +146,28 @@ class GrowthRecipe(ODERecipe):
             "initial_size": defaults.positive(np.log(first), 3),
         }
         if curve == "richards":
-            if not isinstance(options["pooling"], Mapping):
-                options["pooling"] = dict.fromkeys(parameters, options["pooling"])
-                options["pooling"]["shape"] = "complete"
+            pooling = options["pooling"]
+            if not isinstance(pooling, Mapping):
+                pooling = dict.fromkeys(parameters, pooling)
+            options["pooling"] = {"shape": "complete", **pooling}
             # The likelihood levels off on both sides, at Gompertz and at exponential growth.
             parameters["shape"] = defaults.positive(0, 1.5, heavy=False)
         if options["t0"] is None:
             options["t0"] = time.min()
-        method = solved_by(solver, *_CURVES[curve])
-        initial = {"size": "initial_size"}
-        return Specification.of(**options, **method, parameters=parameters, initial=initial)
+        rhs, solution, lagged, start = _CURVES[curve]
+        if lagged:
+            # The likelihood levels off as the lag shrinks to nothing.
+            parameters["lag_time"] = defaults.positive(np.log(np.ptp(time) / 8), 1.5, heavy=False)
+            options["constants"] = {"t0": options["t0"]}
+        method = solved_by(solver, rhs, solution)
+        return Specification.of(**options, **method, parameters=parameters, initial={"size": start})
 
     def title(self) -> str:
         return f"{self.options['curve'].capitalize()} growth"
 
     def declare_system(self, builder: ModelBuilder) -> dict[str, TensorVariable]:
         p = super().declare_system(builder)
-        time = self._doubling_time(p)
-        if time.ndim:  # Covariates tell groups apart even if no parameter has effects.
-            builder.model.add_coord("group", self.factors[0].labels.categories)
-        pm.Deterministic("doubling_time", time, dims="group" if time.ndim else None)
-        typical = self._doubling_time({u.name: builder.model[u.top] for u in self.spec.unknowns})
-        if time.ndim and not typical.ndim:
-            pm.Deterministic("doubling_time_median", typical)
+        self.report(builder, "doubling_time", self._doubling_time, p)
         return p
 
     def _doubling_time(self, p: Mapping[str, TensorVariable]) -> TensorVariable:
@@ -134,10 +185,12 @@ def growth(
     time: str,
     group: str | None = None,
     pooling: str | Mapping[str, str] = "partial",
+    correlated: bool | Sequence[str] = False,
     formulas: Mapping[str, str] | None = None,
     curve: str = "logistic",
     solver: str = "exact",
     error: str = "normal",
+    detection_limit: float | str | None = None,
     t0: float | None = None,
     priors: Mapping[str, Prior] | None = None,
 ) -> pm.Model:
@@ -149,6 +202,11 @@ def growth(
     - logistic: :math:`dN/dt = r N (1 - N / K)`
     - Gompertz: :math:`dN/dt = r N \log(K / N)`
     - Richards: :math:`dN/dt = r N (1 - (N / K)^\nu)`
+    - Baranyi: :math:`dN/dt = r N (1 - N / K) / (1 + (e^{r \lambda} - 1) e^{-r t})`
+    - Zwietering: :math:`\log(N / N_0) = A \exp(-\exp(1 + r e (\lambda - t) / A))`, where
+      :math:`A = \log(K / N_0)`
+
+    The last two have a ``lag_time`` :math:`\lambda`, which like :math:`t` counts from ``t0``.
 
     ``doubling_time`` is :math:`\log 2 / r`, its value at low density. For Gompertz growth it is
     :math:`\log 2 / (r \log(K / N_0))`, from the rate at the start.
@@ -161,18 +219,22 @@ def growth(
         Columns, in any units. Subtract the blank from optical densities first: readings of zero or
         slightly less are fine. Without ``group`` the rows form one curve.
     pooling : {"partial", "none", "complete"} or dict
-        One choice for :math:`r`, :math:`K` and :math:`N_0`, with :math:`\nu` shared, or a dict
-        that names them all. "partial" makes each log-normal between replicates, and adds
+        One choice for all but :math:`\nu`, which is shared, or a dict of the exceptions to that and
+        to "partial". "partial" makes each log-normal between replicates, and adds
         ``growth_rate_median``, ``growth_rate_log_sd`` and so on.
+    correlated : bool or list of str
+        As in `ode`.
     formulas : dict, optional
         Covariates with one value in each group. ``{"growth_rate": "diet"}`` adds
         :math:`x_g \beta` to :math:`\log r`. ``growth_rate_beta`` holds :math:`\beta`, and
         ``growth_rate_median`` is then the median at :math:`x = 0`.
-    curve : {"logistic", "gompertz", "richards"}
+    curve : {"logistic", "gompertz", "richards", "baranyi", "zwietering"}
     solver : {"exact", "cvodes"}
         The closed form, or numerical integration of the same equation.
-    error : {"normal", "lognormal"}
-        Use "lognormal" where the error grows with the size, as in plate counts.
+    error : str
+        As in `ode`. Use "lognormal" where the error grows with the size, as in plate counts.
+    detection_limit : float or str, optional
+        A number or a column. Readings at or below it are censored.
     t0 : float, optional
         The time of ``initial_size``. The default is the earliest time in the table.
     priors : dict of Prior, optional

@@ -10,6 +10,7 @@ from pytensor.tensor import TensorVariable
 
 from ltsurv.workflow.inputs import Prior, defaults, shared
 from ltsurv.workflow.modelling import (
+    Correlation,
     Effect,
     Factor,
     ModelBuilder,
@@ -21,7 +22,7 @@ from ltsurv.workflow.modelling import (
 
 from .covariates import GroupDesign
 from .medians import standardised_median
-from .start import LeastSquares
+from .searching import LeastSquares
 from .unknowns import Unknown
 
 
@@ -58,6 +59,7 @@ def declare_unknowns(
     designs: Mapping[str, GroupDesign],
     start: LeastSquares,
     factors: Sequence[Factor],
+    correlated: Sequence[str],
 ) -> dict[str, TensorVariable]:
     """Declare the unknowns, and return their values: a scalar if shared, and else one a group."""
     p, explained, effects = builder.model.named_vars, {}, []
@@ -77,8 +79,14 @@ def declare_unknowns(
             sd = _population(builder, each, prior, guess, design)
             population = Pooled(_linked(each, p, each.top), sd)
         effects.append(Effect(each.adjusted, population, each.link, guess.values, each.in_logs))
+    root = None
+    if correlated:
+        linked = [each for each in unknowns if each.name in correlated]
+        effects.sort(key=lambda effect: effect.name not in {each.adjusted for each in linked})
+        among = Correlation("group", [each.name for each in linked])
+        root = among.declare_among(builder, [p[each.sd] for each in linked])
     if effects:
-        group_effects(builder, factors[0], effects)
+        group_effects(builder, factors[0], effects, root)
     values = {each.name: p[each.exchangeable] for each in unknowns}
     for each, amount in explained.items():
         values[each.name] = each.shifted(values[each.name], amount)

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pytensor.tensor as pt
 
 from ltsurv.workflow.inputs import Prior, Support
 from ltsurv.workflow.modelling import Link, logged
@@ -56,9 +57,9 @@ class Unknown:
         self.in_logs = bool(formula) and self.link == "log"
         self.exchangeable = logged(self.adjusted) if self.in_logs else self.adjusted
 
-    def shifted(self, value: Any, amount: Any) -> Any:
+    def shifted(self, value: Any, amount: Any, xp: Any = pt) -> Any:
         """The unknown, from its `exchangeable` form and its covariates' part."""
-        return self.natural((value if self.in_logs else self.linked(value)) + amount)
+        return self.natural((value if self.in_logs else self.linked(value, xp)) + amount, xp)
 
     def on_link(self, prior: Prior) -> Prior | None:
         """A prior as one of the unbounded scale, if it is Normal or StudentT there."""
@@ -83,6 +84,10 @@ class Unknown:
             return np.array([-np.inf, np.inf])
         with np.errstate(divide="ignore"):
             return self.linked(np.array(self.guide.bounds, dtype=float), np)
+
+    def at(self, z: np.ndarray) -> np.ndarray:
+        """Its values at ``z`` SDs from the centre of its prior, within its limits."""
+        return self.natural(np.clip(self.normal[0] + self.normal[1] * z, *self.limits), np)
 
     @cached_property
     def normal(self) -> tuple[float, float]:

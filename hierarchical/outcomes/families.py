@@ -86,17 +86,22 @@ def _sigma(builder: ModelBuilder, response: Response, scatter: float) -> None:
     builder.parameter("sigma", defaults.spread(response.unit), scatter, support="positive")
 
 
+def own_parameter(name: str, scatter: float) -> tuple[Prior, float]:
+    """The default prior of "nu" or "kappa", and a start given the scatter of the predictor."""
+    if name == "nu":
+        # Juárez and Steel's prior, which spans very heavy tails and nearly Normal ones.
+        return Prior("Gamma", alpha=2, beta=0.1).noted("", default=True), 8
+    # The likelihood levels off as the counts become Poisson.
+    return defaults.positive(2, defaults.WIDE, heavy=False), max(scatter, 0.1) ** -2
+
+
 def _sigma_and_nu(builder: ModelBuilder, response: Response, scatter: float) -> None:
     _sigma(builder, response, scatter)
-    # Juárez and Steel's prior, which spans very heavy tails and nearly Normal ones.
-    prior = Prior("Gamma", alpha=2, beta=0.1).noted("", default=True)
-    builder.parameter("nu", prior, 8, support="positive")
+    builder.parameter("nu", *own_parameter("nu", scatter), support="positive")
 
 
 def _kappa(builder: ModelBuilder, response: Response, scatter: float) -> None:
-    # The likelihood levels off as the counts become Poisson.
-    prior = defaults.positive(2, defaults.WIDE, heavy=False)
-    builder.parameter("kappa", prior, max(scatter, 0.1) ** -2, support="positive")
+    builder.parameter("kappa", *own_parameter("kappa", scatter), support="positive")
 
 
 def _gaps(builder: ModelBuilder, response: Response, scatter: float) -> None:

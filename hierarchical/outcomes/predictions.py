@@ -29,6 +29,7 @@ def predict(
     kind: str = "mean",
     groups: Choices = None,
     outcome: str | None = None,
+    doses: Any = None,
     random_seed: Seed = None,
 ) -> xr.DataArray:
     """Predict the mean or a new observation of each row, at each draw.
@@ -43,15 +44,20 @@ def predict(
     new : DataFrame, optional
         With the columns that the model used, other than its outcomes. The default is the fitted
         table. If a meta-analysis has no ``study`` column, each row is a new trial.
-    kind : {"mean", "observation", "predictor", "probability"}
+    kind : {"mean", "observation", "predictor", "probability", "solution"}
         A regression also gives its linear "predictor", without any exposure. "probability" is that
-        of a success in one trial, or of each ordinal ``category``.
+        of a success in one trial, or of each ordinal ``category``. An ODE's "solution" is its
+        curve without any error.
     groups : str or dict, optional
         In a regression, what to do with every grouping factor, or with some by name: insist on
         "known" groups, draw "new" ones, "average" over their population, or take the "typical"
         group, whose effects are zero.
     outcome : str, optional
         In a model with several, such as "treated" and "control". The default is the first.
+        In an ODE model, also any state, quantity or expression, such as ``"gut + blood"``.
+    doses : DataFrame, optional
+        In an ODE model, a regimen in place of the fitted one. Without the group's column, every
+        group gets it.
     random_seed : int, optional
 
     Returns
@@ -69,8 +75,7 @@ def predict(
     """
     recipe, rng = recipe_of(fit), fit.generator(random_seed)
     check_choice("kind", kind, recipe.kinds)
-    name = next(iter(recipe.outcome())) if outcome is None else outcome
-    check_choice("outcome", name, recipe.outcome())
+    recipe, name = recipe.asked(outcome, kind, doses)
     table = recipe.table if new is None else Table(new)
     check_size(fit.size * len(table))
     values = recipe.predicted(fit, table, name, kind, groups, rng)

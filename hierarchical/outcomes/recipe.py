@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pymc as pm
@@ -11,6 +11,7 @@ import xarray as xr
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 
+from ltsurv.workflow.errors import check_choice
 from ltsurv.workflow.evaluation import at_draws, check_size
 from ltsurv.workflow.inputs import Design, Table
 from ltsurv.workflow.modelling import ModelBuilder, Recipe, Term, logged
@@ -113,6 +114,18 @@ class OutcomeRecipe(Recipe):
         inputs = tuple(array for array in rows.values() if array in used)
         builder.terms.append(Term(pointwise, inputs, kept, tuple(variables)))
 
+    def asked(self, outcome: str | None, kind: str, doses: Any) -> tuple[Self, str]:
+        """The recipe that makes a prediction, and the name of what it predicts."""
+        if doses is not None:
+            raise ValueError(f"A fit of {self.factory} takes no doses=. They are for hi.ode.")
+        name = next(iter(self.outcome())) if outcome is None else outcome
+        check_choice("outcome", name, self.outcome())
+        return self, name
+
+    def regimen(self, rows: Table) -> tuple[np.ndarray, Any]:
+        """The times at which the first row's curve may jump, and the doses that it follows."""
+        return np.empty(0), None
+
     def predicted(
         self,
         fit: Fit,
@@ -125,17 +138,19 @@ class OutcomeRecipe(Recipe):
         """One of the `kinds` of prediction for a table's rows, as an array (draws, rows, ...)."""
         if groups is not None:
             raise ValueError(f"A fit of {self.factory} takes no groups=. Label the rows' groups.")
-        draws, rows = dict(fit.draws), self.fitted_rows()
-        if table is not self.table:
+        draws = dict(fit.draws)
+        if table is self.table:
+            rows = self.fitted_rows()
+        else:
             rows = self.inputs(table)
             for factor in self.factors:
                 rows[factor.dim] = np.zeros(len(table), dtype=np.int64)
                 if fit.graph.declared.effects(factor):
                     effects, rows[factor.dim] = effects_for(fit, factor, table, rng)
                     draws |= effects
-        if kind == "mean":
-            return self.means(draws, rows, name)
-        return self.observations(draws, rows, name, rng)
+        if kind == "observation":
+            return self.observations(draws, rows, name, rng)
+        return self.means(draws, rows, name)
 
     def axes(self, kind: str) -> dict[str, Any]:
         """The labels of the axes that a kind of prediction has after its rows."""

@@ -75,10 +75,12 @@ def times(what, ours, peer, theirs, **target):
     return Row(what, f"{figure(ours)} s", f"{peer}: {figure(theirs)} s", ours / theirs, **target)
 
 
-def in_r(script, *arguments):
+def in_r(script, *arguments, prefix=None):
     """Run a script of the folder r/, and return the JSON on the last line that it prints."""
-    prefix = HERE.parents[1] / ".venv-r"
-    command = [prefix / "bin" / "Rscript", HERE / "r" / f"{script}.R", *map(str, arguments)]
+    command = [(prefix or HERE.parents[1] / ".venv-r") / "bin" / "Rscript"]
+    if prefix:  # A package that compiles its models needs the environment's own compilers.
+        command = ["micromamba", "run", "--prefix", prefix, "Rscript"]
+    command += [HERE / "r" / f"{script}.R", *map(str, arguments)]
     run = subprocess.run(command, capture_output=True, text=True)
     if run.returncode:
         raise RuntimeError(f"{script}.R failed:\n{run.stderr}")

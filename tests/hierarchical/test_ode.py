@@ -227,7 +227,7 @@ def test_a_parameter_that_the_data_ignore_is_reported(series):
         ({"constants": {"k": 1}}, ValueError, "Keep it in one"),
         ({"initial": {"x": "x"}}, DataError, "changes within a group"),
         ({"initial": {"x": 3, "z": 0}}, ValueError, "Say which of the states"),
-        ({"initial": {"x": POSITIVE}, "pooling": {"k": "none"}}, ValueError, 'leaves out "x_0"'),
+        ({"initial": {"x": POSITIVE}, "pooling": {"x": "none"}}, ValueError, "not estimated"),
         ({"pooling": {"kk": "none"}}, ValueError, 'Did you mean "k"'),
         ({"priors": {"k": hi.Prior("Normal")}}, ValueError, "reaches outside"),
         ({"state": "time"}, DataError, "names no state"),

@@ -15,8 +15,8 @@ from ltsurv.workflow.errors import SamplingError
 from ltsurv.workflow.numerics import Height, Search, Span, apart
 from ltsurv.workflow.parallel import slices
 
+from ..unknowns import Unknown
 from .alone import climb_groups, peaks_of_groups
-from .unknowns import Unknown
 
 _REACH = 4.0  # of the searches, in prior SDs
 _CLIMBS = 4
