@@ -23,6 +23,7 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from functools import partial
 
 import courses
+import dosing
 import grouped
 import lifetimes
 import mixed
@@ -48,6 +49,7 @@ CASES = {
     **mixed.CASES,
     **synthesis.CASES,
     **courses.CASES,
+    **dosing.CASES,
     "frailty": (_survival("weibull", groups=5), "auto"),
     "meta-analysis": (grouped.meta_analysis, "nuts"),
     "common-effect": (grouped.common_effect, "auto"),
