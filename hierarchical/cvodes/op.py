@@ -159,8 +159,8 @@ class Solve(Op):
             raise ValueError("Each input needs exactly one leading axis of draws.")
         (n_draws,) = np.broadcast_shapes(*(array.shape[:1] for array in arrays))
         n_points, n_groups = arrays[4].shape[1], arrays[0].shape[1]
-        alike = all(len(array) == 1 for array in arrays[3:])
-        if alike and n_draws >= _MANY_DRAWS and 0 < 2 * n_groups <= STACK_SIZE:
+        many = n_draws >= _MANY_DRAWS and all(len(array) == 1 for array in arrays[3:])
+        if many and 0 < 2 * n_groups <= STACK_SIZE and _similar(arrays[1]):
             return self._side_by_side(arrays, n_draws).reshape(n_draws, n_points, *self.point_shape)
         out = np.empty((n_draws, n_points, self.n_columns * self.sizes[0]))
         address = self.link().address
@@ -228,6 +228,12 @@ class Solve(Op):
             grad_not_implemented(self, 5, t0, "Estimate a lag inside the system instead."),
             *(disconnected_type() for _ in range(3)),
         ]
+
+
+def _similar(parameters: np.ndarray) -> bool:
+    """Whether few draws stand far above the rest. A stack costs what its hardest member does."""
+    sizes = np.sort(np.abs(parameters), axis=0)
+    return bool((sizes[len(sizes) * 19 // 20] <= 2 * sizes[len(sizes) // 2]).all())
 
 
 @register_specialize

@@ -65,7 +65,7 @@ def _by_side(condition: Relational, sides: dict[sp.Expr, sp.Symbol]) -> sp.Basic
     if condition.rel_op in ("==", "!="):
         raise ValueError(
             f"The condition {condition} singles out an instant, which has no effect on an ODE. "
-            "Give a dose as an initial value, or over a short interval: (t > 1) & (t < 1.01)."
+            "Give a bolus in doses=, or an input over an interval: (t > 1) & (t < 1.01)."
         )
     gap = condition.lhs - condition.rhs
     slope, offset = gap.diff(TIME), gap.subs(TIME, 0)

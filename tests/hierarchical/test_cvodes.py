@@ -53,6 +53,10 @@ def central_differences(function, x, step=1e-5):
     return np.array([(function(x + h) - function(x - h)) / (2 * h.sum()) for h in shifts])
 
 
+def undosed(n_points):
+    return [np.zeros((1, n_points), int), np.empty((1, 0, 5))]
+
+
 def plate(n_groups, seed=0):
     rng = np.random.default_rng(seed)
     initial = rng.uniform(1, 3, (n_groups, 1))
@@ -220,6 +224,7 @@ class TestExecution:
         draws = np.tile(parameters, (4, 1, 1))
         draws[1, 2, 1], draws[2, 0, 0], draws[3, 5, 0] = -1.0, np.nan, np.inf
         shared = [a[None] for a in (constants, group, time, np.array(0.0), np.array([1e-8]))]
+        shared += undosed(len(time))
         expected = np.tile(logistic(initial[group, 0], *parameters[group].T, time), (4, 1))
         expected[1, group == 2] = expected[2, group == 0] = expected[3, group == 5] = np.nan
         assert_allclose(op.batched(initial[None], draws, *shared)[..., 0], expected, rtol=1e-4)
@@ -255,7 +260,10 @@ class TestExecution:
 
         def job(seed):
             return op.batched(
-                *(a[None] for a in plate(40, seed)), np.zeros(10), np.full((1, 1), 1e-8)
+                *(a[None] for a in plate(40, seed)),
+                np.zeros(10),
+                np.full((1, 1), 1e-8),
+                *undosed(800),
             )
 
         with ThreadPoolExecutor(4) as pool:
@@ -267,7 +275,9 @@ class TestExecution:
             # One rate in ten overflows, so that the path of a failure is measured too.
             parameters = np.tile([[[1.0, 5.0]]] * 9 + [[[1e308, 1e-9]]], (100, 1, 1))
             for _ in range(n_solves // 1000):
-                op.batched([[[1.0]]], parameters, [[[]]], [[0]], [[0.01]], [0.0], [[1e-6]])
+                op.batched(
+                    [[[1.0]]], parameters, [[[]]], [[0]], [[0.01]], [0.0], [[1e-6]], *undosed(1)
+                )
             return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
 
         op = graph(LOGISTIC)[1].owner.op
