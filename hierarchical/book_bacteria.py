@@ -33,6 +33,7 @@ class BacteriaRecipe(ODERecipe):
     """Logistic growth with the book's names, priors and Gamma populations."""
 
     factory = "book.bacteria"
+    monotone = True
 
     def specify(self) -> Specification:
         pooling = self.options["pooling"]

@@ -121,6 +121,7 @@ class GrowthRecipe(ODERecipe):
     """A growth curve in each replicate."""
 
     factory = "growth"
+    monotone = True
     remedy = (
         'Try curve="baranyi" for a lag phase or "richards" for another shape, error="lognormal" if '
         "the scatter grows with the size, or hi.ode for a decline."

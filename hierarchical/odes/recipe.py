@@ -42,6 +42,8 @@ class ODERecipe(OutcomeRecipe):
 
     factory = "ode"
     kinds = ("mean", "observation", "solution")
+    monotone = False
+    """See `LeastSquares`."""
     remedy = "Check the system, and try another error= if the scatter changes with the level."
     """For a curve that does not describe the data."""
 
@@ -141,7 +143,8 @@ class ODERecipe(OutcomeRecipe):
         group = self._rows.get("group", np.zeros(len(self.table), np.int64))
         observed = np.concatenate([each.steady() for each in readings])
         channel = np.concatenate([i + each.codes for i, each in enumerate(readings)])
-        return LeastSquares(steady, unknowns, observed, np.tile(group, len(readings)), channel)
+        group = np.tile(group, len(readings))
+        return LeastSquares(steady, unknowns, observed, group, channel, self.monotone)
 
     def _state_codes(self, table: Table, states: list[str]) -> np.ndarray:
         labels = table.labels(self.spec.state, confirmed=True)

@@ -139,3 +139,11 @@ def many_subjects():
     (short, fit), (long, _) = timed(fitted, subjects, few), timed(fitted, subjects, many)
     yield times("100 subjects", long, "10", short, most=15)
     yield times("LOO of 10 subjects", timed(hi.loo, fit)[0], "their fit", short, most=1)
+
+
+@case("chicks", 40)
+def chicks():
+    table = pd.read_csv(HERE.parent / "references" / "chick_weight.csv")[: size(None, 36)]
+    seconds, fit = timed(fitted, partial(hi.growth, table, y="weight", time="Time", group="Chick"))
+    shown = f"{seconds:.3g} s", str(fit.diagnostics)
+    yield Row("ChickWeight converges by default", *shown, float(fit.diagnostics.converged), least=1)

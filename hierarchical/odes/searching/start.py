@@ -63,6 +63,9 @@ class LeastSquares:
     ----------
     observed, group, channel : ndarray
         Each measurement's value on the scale of its error, its group, and which SD its error has.
+    monotone : bool
+        Whether the curves can neither ripple nor fit as well with two unknowns swapped. Groups are
+        then searched alone only if one is fitted worse than the rest.
 
     Attributes
     ----------
@@ -83,7 +86,9 @@ class LeastSquares:
         observed: np.ndarray,
         group: np.ndarray,
         channel: np.ndarray,
+        monotone: bool = False,
     ) -> None:
+        self._monotone = monotone
         self._unknowns, self._observed, self._group = unknowns, observed, group
         self._centre, self._scale = np.array([each.normal for each in unknowns]).T
         self._shape = (int(channel.max()) + 1, int(group.max()) + 1)
@@ -107,8 +112,10 @@ class LeastSquares:
         count = self._shape[1]
         fits = [self._part(curves, np.tile(z, (count, 1))) for z in self._pooled(curves)[:_STARTS]]
         alone = np.empty((0, *fits[0].z.shape))
-        if count > 1 and self._varies.any():
-            alone = self._alone(curves, max(fits, key=lambda fit: fit.evidence))
+        top = max(fits, key=lambda fit: fit.evidence)
+        settled = self._monotone and len(fits) == 1 and self._even(curves, top)
+        if count > 1 and self._varies.any() and not settled:
+            alone = self._alone(curves, top)
             fits.append(self._part(curves, alone[0]))
         fits.sort(key=lambda fit: -fit.evidence)
         best, rival = self._regrouped(curves, fits[0], alone)
@@ -116,6 +123,12 @@ class LeastSquares:
             if other.evidence > best.evidence - _RIVAL and self._apart(curves, best, other.z).any():
                 return best, self._rival(best.z, other.z, None)
         return best, rival
+
+    def _even(self, curves: Curves, fit: _Parted) -> bool:
+        """Whether every group's sum of squares is within four SDs of what the noise explains."""
+        counts = self._sum(np.ones(len(self._observed)))
+        misfit = self._squares(curves, fit.z[None])[0] / fit.variance[:, None]
+        return bool((misfit <= counts + 4 * np.sqrt(2 * counts)).all())
 
     def _regrouped(
         self, curves: Curves, fit: _Parted, alone: np.ndarray
