@@ -138,7 +138,7 @@ def many_subjects():
     hi.fit(subjects(few), draws=20, tune=20, progressbar=False)
     (short, fit), (long, _) = timed(fitted, subjects, few), timed(fitted, subjects, many)
     yield times("100 subjects", long, "10", short, most=15)
-    yield times("LOO of 10 subjects", timed(hi.loo, fit)[0], "their fit", short, most=1)
+    yield times("LOO of 10 subjects", timed(hi.elpd, fit, "loo")[0], "their fit", short, most=1)
 
 
 @case("chicks", 40)
