@@ -93,7 +93,8 @@ def marginal_means(
     quantity : {"mean", "probability", "predictor"}
         As ``kind`` in `predict`.
     new : DataFrame, optional
-        The population. The default is the fitted table, averaged over all possible groups.
+        The population. The default is the fitted table, averaged over all possible groups. In
+        another table, a column of groups places each row in its group, as in `predict`.
     groups, random_seed
         As in `predict`. ``groups="known"`` averages over the fitted groups themselves.
 
@@ -164,6 +165,11 @@ def contrast(
     21
     """
     recipe = regression_of(fit)
+    if quantity == "predictor" and kind in ("ratio", "odds_ratio"):
+        raise ValueError(
+            'Predictors are compared by kind="difference", which on a log or logit scale is the '
+            'log of a ratio. For a ratio of means or risks, use quantity="mean".'
+        )
     risks = quantity == "probability" or (recipe.family.size == "trials" and quantity == "mean")
     check_choice("kind", kind, ("difference", "ratio", "odds_ratio")[: 2 + risks])
     levels = arms(recipe.table, recipe.covariate_columns, column, levels)

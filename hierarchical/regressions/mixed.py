@@ -23,7 +23,13 @@ from ..outcomes import FAMILIES, Arrays, Outcome, Tensors, residuals
 from .regression import Moments, Regression
 
 _SIZES = ("trials", "exposure")
-_OTHER_NAMES = {"gaussian": "normal", "student": "student_t", "bernoulli": "binomial"}
+_OTHER_NAMES = {
+    "gaussian": "normal",
+    "student": "student_t",
+    "bernoulli": "binomial",
+    "negbinomial": "negative_binomial",
+    "cumulative": "ordinal",
+}
 
 
 def _checked(options: Mapping[str, Any]) -> tuple[str, Any, str]:
@@ -139,6 +145,10 @@ class Multilevel(Regression):
     def linear(self, p: Tensors, rows: Tensors) -> TensorVariable:
         return rows["X"] @ p["beta"] + self.terms.contribution(p, rows)
 
+    def absorbed(self, fit: Fit) -> np.ndarray:
+        # The cutpoints hold the intercept already.
+        return fit.draws["beta"][:, :1] if self._is_ordinal else super().absorbed(fit)
+
     def declare(self, builder: ModelBuilder) -> None:
         design, rough, unit = self.design, self.response, self.response.unit
         slopes = design.least_squares(rough.linked, self.weights)
@@ -205,8 +215,9 @@ class Multilevel(Regression):
         elif self.family.size == "trials":
             data += f", {values.sum():,} successes in {self.sizes(self.table).sum():,.0f} trials"
         elif self.family.size:
-            exposure = self.sizes(self.table).sum()
-            data += f", {values.sum():,} events over an exposure of {exposure:,.6g}"
+            data += f", {values.sum():,} events"
+            if self.size_column is not None:
+                data += f" over an exposure of {self.sizes(self.table).sum():,.6g}"
         model = f"{self.family.title}, {self.column} ~ {self.formula}"
         return {"Model": model, "Data": data} | self.terms.describe()
 

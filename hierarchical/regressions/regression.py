@@ -96,6 +96,10 @@ class Regression(OutcomeRecipe):
     def outcomes(self, p: Tensors, rows: Tensors) -> list[Outcome]:
         return [self.about(self.linear(p, rows), p, rows)]
 
+    def absorbed(self, fit: Fit) -> np.ndarray:
+        """The part of `linear` that the reported predictor leaves out, as (draws, 1)."""
+        return np.zeros((fit.size, 1))
+
     def outcome(self) -> dict[str, np.ndarray]:
         return {"y": self.response.values}
 
@@ -154,13 +158,15 @@ class Regression(OutcomeRecipe):
         moments, axes = self.moments(fit, table, groups, rng), self.axes(kind)
         shape = (len(table),) * (weights is None) + tuple(map(len, axes.values()))
         check_size(fit.size * prod(shape))
-        result = np.empty((fit.size, *shape))
+        result, absorbed = np.empty((fit.size, *shape)), self.absorbed(fit)
 
         def fill(part: slice) -> None:
             centre, variance = moments(part)
             p = {name: fit.draws[name][part] for name in self.family.parameters}
             values = np.broadcast_to(centre, (len(centre), len(table)))
-            if kind != "predictor":
+            if kind == "predictor":
+                values = values - absorbed[part]
+            else:
                 mean = probabilities if axes else self.family.mean
                 with np.errstate(over="ignore"):
                     values = mean(values, variance, {**p, **self.response.constants})
@@ -192,7 +198,7 @@ class Regression(OutcomeRecipe):
         tied, share = (1 - below - above).clip(0), rng.random(len(predictor))
         below, above = below + share * tied, above + (1 - share) * tied
         nearer = ndtri(np.minimum(below, above).clip(np.finfo(float).tiny))
-        return predictor, np.where(below < above, nearer, -nearer)
+        return predictor - self.absorbed(fit)[draw], np.where(below < above, nearer, -nearer)
 
     def axes(self, kind: str) -> dict[str, Any]:
         several = kind == "probability" and "scores" in self.response.constants

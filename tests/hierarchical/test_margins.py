@@ -119,6 +119,26 @@ def test_risks_are_averaged_before_they_are_compared(herds):
     np.testing.assert_allclose(flat(found)[:, 0], own)
 
 
+def test_an_ordinal_predictor_is_that_of_polr():
+    """The tenants of MASS::housing, by their contact with others and their satisfaction."""
+    counts = np.array([[262, 178, 273], [305, 268, 395]])
+    cells = np.repeat(np.arange(6), counts.ravel())
+    table = pd.DataFrame({"contact": cells // 3, "grade": cells % 3})
+    fit = hi.fit(hi.multilevel(table, "grade ~ contact", family="ordinal"), random_seed=1)
+    eta = flat(hi.predict(fit, {"contact": [0, 1]}, kind="predictor"))
+    np.testing.assert_allclose(eta[:, 0], 0, atol=1e-12)
+    below = special.expit(fit.draws["cutpoints"][:, None] - eta[..., None]).mean(axis=0)
+    shares = counts.cumsum(axis=1) / counts.sum(axis=1, keepdims=True)
+    np.testing.assert_allclose(below, shares[:, :2], atol=0.02)
+    np.testing.assert_allclose(flat(hi.marginal_means(fit, "contact", "predictor")), eta)
+    assert abs(hi.plot_residuals(fit).lines[0].get_xdata()).min() < 1e-12
+
+
+def test_predictors_have_no_ratio(herds):
+    with pytest.raises(ValueError, match="log of a ratio"):
+        hi.contrast(herds, "period", "predictor", kind="ratio")
+
+
 def test_variance_shares_follow_their_formulas(herds, pupils):
     sd = herds.draws["herd_sd"]
     np.testing.assert_allclose(

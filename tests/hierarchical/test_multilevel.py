@@ -235,6 +235,17 @@ def test_bad_input_gets_a_named_error(rows, formula, options, message):
         hi.multilevel(table, formula, **options)
 
 
+def test_the_families_of_brms_are_known_and_an_exposure_is_printed_only_if_given(rows):
+    def described(**options):
+        return hi.sample_prior(hi.multilevel(rows, "k ~ x", **options), draws=2).recipe.describe()
+
+    assert described(family="cumulative")["Model"].startswith("ordinal")
+    plain = described(family="negbinomial")
+    assert plain["Model"].startswith("negative binomial")
+    assert plain["Data"] == f"60 rows, {rows.k.sum()} events"
+    assert described(family="poisson", exposure="n")["Data"].endswith(f"exposure of {rows.n.sum()}")
+
+
 def test_a_count_may_have_an_effect_for_each_row(rows):
     model = hi.multilevel(rows, "k ~ (1 | id)", family="binomial", trials="n")
     assert len(model.coords["id"]) == 60
