@@ -136,9 +136,18 @@ def phenobarbital():
 def many_subjects():
     few, many = map(simulated_subjects, size((10, 100), (3, 6)))
     hi.fit(subjects(few), draws=20, tune=20, progressbar=False)
-    (short, fit), (long, _) = timed(fitted, subjects, few), timed(fitted, subjects, many)
+    (short, _), (long, _) = timed(fitted, subjects, few), timed(fitted, subjects, many)
     yield times("100 subjects", long, "10", short, most=15)
-    yield times("LOO of 10 subjects", timed(hi.elpd, fit, "loo")[0], "their fit", short, most=1)
+
+
+@case("subjects-loo", 900)
+def subjects_loo():
+    table = simulated_subjects(size(10, 2))
+    options = {"draws": size(1000, 20), "random_seed": 1, "progressbar": False}
+    hi.fit(subjects(table), draws=20, tune=20, progressbar=False)
+    seconds, fit = timed(lambda: hi.fit(subjects(table), **options))
+    scoring, _ = timed(hi.elpd, fit, "loo", max_refits=size(10, 0))
+    yield times("LOO of 10 subjects", scoring, "their fit", seconds, most=1)
 
 
 @case("chicks", 40)

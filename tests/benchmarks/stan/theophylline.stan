@@ -11,7 +11,9 @@ data {
 }
 parameters { vector[3] mu; vector<lower=0>[3] tau; real<lower=0> sigma; matrix[G, 3] raw; }
 transformed parameters {
-  matrix[G, 3] theta = centred ? raw : rep_matrix(mu', G) + diag_post_multiply(raw, tau);
+  matrix[G, 3] theta;
+  for (k in 1:3)
+    for (g in 1:G) theta[g, k] = centred ? raw[g, k] : mu[k] + tau[k] * raw[g, k];
 }
 model {
   mu ~ normal(prior_mean, 1); tau ~ normal(0, 1); sigma ~ normal(0, 2);
