@@ -83,6 +83,17 @@ def test_each_factor_has_its_own_choice(pupils):
     assert stats.kstest(left / sd, "norm").pvalue > 1e-3
 
 
+def test_a_fitted_class_is_not_averaged_over_schools(pupils):
+    table = pupils.recipe.table.frame.assign(room=np.arange(120) // 5)
+    prior = hi.sample_prior(hi.multilevel(table, "y ~ (1 | school) + (1 | room)"), draws=50)
+    with pytest.raises(hi.DataError, match='Each fitted "room" lies within one "school"'):
+        hi.predict(prior, {"room": [4]})
+    aside = hi.predict(prior, {"room": [4]}, groups={"school": "average"})
+    expected = prior.draws["beta"][:, 0] + prior.draws["room_effect"][:, 4]
+    np.testing.assert_allclose(flat(aside)[:, 0], expected)
+    assert np.isfinite(hi.predict(prior, {"room": [99]})).all()
+
+
 def test_a_summary_shows_the_covariates_that_tell_its_rows_apart(pupils):
     new = pd.DataFrame({"x": [0, 1], "arm": "_a", "school": [4, 5], "unused": [7, 8]})
     table = hi.summarize(hi.predict(pupils, new))
@@ -174,7 +185,7 @@ def test_rates_average_over_their_groups_too():
     np.testing.assert_allclose(flat(hi.predict(fit, {"size": 10}))[:, 0], expected)
 
 
-@pytest.mark.parametrize("group", ["school", "marker"])
+@pytest.mark.parametrize("group", ["school", "school:room", "marker"])
 def test_a_new_group_of_any_factor_has_the_score_of_normal_theory(pupils, group):
     table, sds = pupils.recipe.table.frame, {"school": 1, "school:room": 0.5, "marker": 0.5}
     table = table.assign(marker=table.index % 12)
@@ -193,7 +204,7 @@ def test_a_new_group_of_any_factor_has_the_score_of_normal_theory(pupils, group)
     def density(kept):
         return stats.multivariate_normal.logpdf(table.y[kept], cov=covariance[np.ix_(kept, kept)])
 
-    exact = [density(table.index) - density(table[group] != k) for k in table[group].unique()]
+    exact = [density(table.index) - density(labels[group] != k) for k in labels[group].unique()]
     np.testing.assert_allclose(score.elpd_i, exact, atol=0.25)
 
 

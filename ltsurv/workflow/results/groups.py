@@ -155,7 +155,7 @@ def _chosen(terms: GroupTerms, table: Table, choices: Choices) -> list[str | Non
     for name, choice in choices.items():
         check_choice("factor", name, names)
         check_choice("groups", choice, CHOICES)
-    found = []
+    found, unnamed = [], []
     for term in terms:
         above = [choices.get(each.name) for each in terms if set(each.columns) < set(term.columns)]
         inherited = next((choice for choice in CHOICES[1:] if choice in above), None)
@@ -163,7 +163,23 @@ def _chosen(terms: GroupTerms, table: Table, choices: Choices) -> list[str | Non
         found.append(choices.get(term.name, inherited or (None if present else "average")))
         if not present and term.name not in choices and not inherited:
             _refuse_half_named(terms, term, table)
+            unnamed.append(term)
+    placed = [term for term, choice in zip(terms, found, strict=True) if choice in (None, "known")]
+    for term in unnamed:
+        _refuse_implied(placed, term, table)
     return found
+
+
+def _refuse_implied(placed: list[GroupTerm], term: GroupTerm, table: Table) -> None:
+    """Refuse to average over all schools for a fitted class, whose school is known."""
+    for inner in placed:
+        if inner.factor.within(term.factor.codes) and (inner.factor.locate(table)[1] >= 0).any():
+            absent = [column for column in term.columns if column not in table]
+            raise DataError(
+                f'Each fitted "{inner.name}" lies within one "{term.name}", and the table has no '
+                f'{listing(absent)}. Add what is missing, or choose "average" for "{term.name}" to '
+                "set its effect aside."
+            )
 
 
 def _refuse_half_named(terms: GroupTerms, term: GroupTerm, table: Table) -> None:

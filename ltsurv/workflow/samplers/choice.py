@@ -111,7 +111,8 @@ def _try_gibbs(target: FlatPosterior, settings: Settings, rng: np.random.Generat
         if forced:
             raise SamplingError(
                 "The Gibbs sampler needs a multilevel regression with group terms, as its factory "
-                'made it, and coefficients whose priors have no bounds. Use method="auto".'
+                "made it, and coefficients whose priors have no bounds, are no horseshoe and hold "
+                'no Prior. Use method="auto".'
             )
         return None
     cheap = target.rows <= _MOST_ROWS_AT_ONCE

@@ -135,8 +135,12 @@ def integrable(fit: Fit) -> list[Factor]:
 
 
 def group_labels(fits: list[Fit], group: Any) -> pd.Categorical:
-    """Each subject's group, from a column of any of the fits' tables or from a list of labels."""
+    """Each subject's group, from any of the fits' columns or factors, or from a list of labels."""
     if np.ndim(group) == 0:
+        for recipe in (fit.recipe for fit in fits):
+            for factor in recipe.factors:
+                if factor.parts and factor.column == group:
+                    return recipe.subjects.shared(group, factor.labels)
         recipe = next((f.recipe for f in fits if group in f.recipe.table), fits[0].recipe)
         # A table of its own, or the column would count as one that the model used.
         return recipe.subjects.shared(group, Table(recipe.table.frame).groups(group))
