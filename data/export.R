@@ -53,6 +53,14 @@ write_table(with(cgd, data.frame(
   start = tstart, stop = tstop, infection = status
 )), "cgd")
 
+write_table(with(pbcseq, data.frame(
+  id, year = round(day / 365.25, 6), logbili = round(log(bili), 6), albumin, hepato
+)), "cirrhosis_visits")
+write_table(with(subset(pbcseq, !duplicated(id)), data.frame(
+  id, age = round(age, 4), sex = ifelse(sex == "f", "female", "male"), years = round(futime / 365.25, 6),
+  status = c("alive", "transplant", "dead")[status + 1], death = as.integer(status == 2)
+)), "cirrhosis")
+
 stays <- subset(flexsurv::bosms3, !duplicated(cbind(id, from)))
 entered <- subset(flexsurv::bosms3, status == 1)
 reached <- entered$to[match(paste(stays$id, stays$from), paste(entered$id, entered$from))]

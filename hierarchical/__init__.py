@@ -4,6 +4,7 @@ from ltsurv import workflow
 from ltsurv.workflow import *
 
 from . import book, datasets, meta
+from .joint import forecast, joint, landmark_scores, plot_forecast
 from .loading import load
 from .meta import *
 from .odes import from_nonmem, growth, ode
@@ -26,8 +27,11 @@ __all__ = [
     "book",
     "contrast",
     "datasets",
+    "forecast",
     "from_nonmem",
     "growth",
+    "joint",
+    "landmark_scores",
     "load",
     "longitudinal",
     "marginal_means",
@@ -35,6 +39,7 @@ __all__ = [
     "new_group",
     "ode",
     "plot_effect",
+    "plot_forecast",
     "plot_groups",
     "plot_residuals",
     "plot_shrinkage",

@@ -13,6 +13,7 @@ __all__ = [
     "beta_blockers",
     "cancer",
     "cbpp",
+    "cirrhosis",
     "influenza",
     "phenobarbital",
     "sleep",
@@ -206,3 +207,23 @@ def theophylline() -> pd.DataFrame:
     (132, 5)
     """
     return bundled.read("theophylline")
+
+
+def cirrhosis() -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The Mayo Clinic's 312 patients with primary biliary cirrhosis, and their 1,945 visits.
+
+    Returns
+    -------
+    visits : DataFrame
+        ``id``, ``year``, ``logbili`` (the log of serum bilirubin in mg/dl), ``albumin`` (g/dl) and
+        ``hepato`` (1 if the liver was enlarged; sometimes blank).
+    people : DataFrame
+        ``id``, ``age``, ``sex``, ``years`` of follow-up, ``status`` ("alive", "transplant" or
+        "dead") and ``death`` (1 if dead).
+
+    Examples
+    --------
+    >>> [len(table) for table in hi.datasets.cirrhosis()]
+    [1945, 312]
+    """
+    return bundled.read("cirrhosis_visits"), bundled.read("cirrhosis")

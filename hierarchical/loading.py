@@ -8,10 +8,20 @@ from ltsurv.workflow.results import Fit, loading
 
 from . import format1, meta
 from .book_bacteria import BacteriaRecipe
+from .joint import JointRecipe
 from .odes import GrowthRecipe, ODERecipe
 from .regressions import Longitudinal, Multilevel, Rates
 
-_RECIPES = (*meta.RECIPES, Multilevel, Longitudinal, Rates, GrowthRecipe, ODERecipe, BacteriaRecipe)
+_RECIPES = (
+    *meta.RECIPES,
+    Multilevel,
+    Longitudinal,
+    Rates,
+    GrowthRecipe,
+    ODERecipe,
+    BacteriaRecipe,
+    JointRecipe,
+)
 
 
 def load(path: str | os.PathLike[str], **functions: Callable[..., Any]) -> Fit:

@@ -4,8 +4,14 @@ from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+
+from .distributions import dist_of
+from .families import Family
+
+_ROOT = 2
 
 
 class Hazard(Protocol):
@@ -55,6 +61,44 @@ class Carried(NamedTuple):
 
     def log_lasting(self, start: Any, end: Any) -> Any:
         return self.log_sf(end) - (0 if start is None else self.log_sf(start))
+
+
+def quadrature(start: np.ndarray, end: np.ndarray, nodes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Times (row, node) and relative weights for each period. The last is its end, with none.
+
+    Near time 0, where a hazard may be infinite, the rule is in a root of time.
+    """
+    x, weights = np.polynomial.legendre.leggauss(nodes)
+    low, high = (bound[:, None] ** (1 / _ROOT) for bound in (start, end))
+    roots = low + (high - low) * np.r_[(x + 1) / 2, 1]
+    return roots**_ROOT, np.r_[weights, 0] * (roots / high) ** (_ROOT - 1)
+
+
+class Modulated(NamedTuple):
+    """A family's hazard over one period, times a factor that changes in time.
+
+    ``times``, ``weights`` and ``log_factor`` are (node, row), from `quadrature`.
+    """
+
+    family: Family
+    parameters: Sequence[Any]
+    start: Any
+    end: Any
+    times: Any
+    weights: Any
+    log_factor: Any
+
+    def log_lasting(self) -> Any:
+        """The family's own, which is exact, times the factor's mean where that hazard lies."""
+        eta, *shapes = self.parameters
+        own = OfFamily(dist_of(self.family)(pt.exp(eta), *shapes))
+        shares = self.weights * pt.exp(self.family.log_hazard(self.times, *self.parameters))
+        mean = (shares * pt.exp(self.log_factor)).sum(axis=0) / (shares.sum(axis=0) + 1e-300)
+        return own.log_lasting(self.start, self.end) * mean
+
+    def log_last(self) -> Any:
+        """The log hazard at the end."""
+        return self.family.log_hazard(self.end, *self.parameters) + self.log_factor[-1]
 
 
 class Constant(NamedTuple):

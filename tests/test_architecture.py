@@ -36,13 +36,18 @@ def imports(folder):
 def test_imports_run_one_way(folder, allowed):
     own = [(f, name) for f, name in imports(folder) if name.startswith(("ltsurv", "hierarchical"))]
     assert own
+    # A joint model is made of both packages.
+    own = [(file, name) for file, name in own if not file.startswith("hierarchical/joint/")]
     assert [(file, name) for file, name in own if not name.startswith(allowed)] == []
 
 
 LAYERS = [
     *(f"ltsurv.workflow.{name}" for name in ("evaluation", "numerics", "inputs", "modelling")),
     *(f"ltsurv.workflow.{name}" for name in ("samplers", "results", "scoring", "ensembles")),
-    *(f"hierarchical.{name}" for name in ("outcomes", "regressions", "meta", "cvodes", "odes")),
+    *(
+        f"hierarchical.{name}"
+        for name in ("outcomes", "regressions", "meta", "cvodes", "odes", "joint")
+    ),
 ]
 SOURCES = [
     path.relative_to(ROOT)

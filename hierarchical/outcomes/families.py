@@ -41,8 +41,8 @@ class Family:
     """``(p, expected)``: the variance that a row with that mean adds, on the predictor's scale."""
     coefficients: str
     """What they are."""
-    declare: Callable[[ModelBuilder, Response, float], None] = lambda *_: None
-    """Declares its own parameters, given the rows' rough scatter on the predictor's scale."""
+    declare: Callable[..., None] = lambda *_: None
+    """``(builder, response, scatter, part)`` declares its own parameters, named after ``part``."""
     parameters: tuple[str, ...] = ()
     size: str | None = None
     """The factory's option that names a column of sizes: "trials" or "exposure"."""
@@ -50,6 +50,14 @@ class Family:
     """Whether it has probabilities, and may have ``levels``."""
     level_scale: float = defaults.WIDE
     """Of the intercept's default prior, in the response's units."""
+
+    def values(self, table: Table, column: Any, sizes: Any, levels: Levels) -> np.ndarray:
+        """The outcomes of new rows, which may be few and all alike."""
+        if self.read in (responses.measurements, responses.amounts):
+            return (table.numbers if self.read is responses.measurements else table.positive)(
+                column
+            )
+        return self.read(table, column, sizes, levels).values
 
 
 def logistic_normal(centre: np.ndarray, variance: np.ndarray) -> np.ndarray:
@@ -82,8 +90,8 @@ def probabilities(centre: np.ndarray, variance: np.ndarray, p: Any) -> np.ndarra
     return -np.diff(np.stack(above, axis=-1), prepend=1, append=0)
 
 
-def _sigma(builder: ModelBuilder, response: Response, scatter: float) -> None:
-    builder.parameter("sigma", defaults.spread(response.unit), scatter, support="positive")
+def _sigma(builder: ModelBuilder, response: Response, scatter: float, part: str = "") -> None:
+    builder.parameter(f"{part}sigma", defaults.spread(response.unit), scatter, support="positive")
 
 
 def own_parameter(name: str, scatter: float) -> tuple[Prior, float]:
@@ -95,16 +103,18 @@ def own_parameter(name: str, scatter: float) -> tuple[Prior, float]:
     return defaults.positive(2, defaults.WIDE, heavy=False), max(scatter, 0.1) ** -2
 
 
-def _sigma_and_nu(builder: ModelBuilder, response: Response, scatter: float) -> None:
-    _sigma(builder, response, scatter)
-    builder.parameter("nu", *own_parameter("nu", scatter), support="positive")
+def _sigma_and_nu(
+    builder: ModelBuilder, response: Response, scatter: float, part: str = ""
+) -> None:
+    _sigma(builder, response, scatter, part)
+    builder.parameter(f"{part}nu", *own_parameter("nu", scatter), support="positive")
 
 
-def _kappa(builder: ModelBuilder, response: Response, scatter: float) -> None:
-    builder.parameter("kappa", *own_parameter("kappa", scatter), support="positive")
+def _kappa(builder: ModelBuilder, response: Response, scatter: float, part: str = "") -> None:
+    builder.parameter(f"{part}kappa", *own_parameter("kappa", scatter), support="positive")
 
 
-def _gaps(builder: ModelBuilder, response: Response, scatter: float) -> None:
+def _gaps(builder: ModelBuilder, response: Response, scatter: float, part: str = "") -> None:
     levels, constants = list(response.levels or ()), response.constants
     builder.model.add_coord("gap", list(map(str, levels[1:-1])))
     builder.model.add_coord("cut", [f"{a}|{b}" for a, b in pairwise(levels)])

@@ -18,7 +18,7 @@ def recipe_of(fit: Fit) -> OutcomeRecipe:
     if not isinstance(fit, Fit):
         raise TypeError(f"Expected a Fit, not {type(fit).__name__}. Call hi.fit(model) first.")
     if not isinstance(fit.recipe, OutcomeRecipe):
-        raise TypeError("This is a survival fit. Use lt.survival, lt.quantile or lt.rmst.")
+        raise TypeError("This is a survival fit. Use lt.survival, or for a joint one hi.forecast.")
     return fit.recipe
 
 

@@ -149,7 +149,8 @@ class Multilevel(Regression):
         # The cutpoints hold the intercept already.
         return fit.draws["beta"][:, :1] if self._is_ordinal else super().absorbed(fit)
 
-    def declare(self, builder: ModelBuilder) -> None:
+    def declare_fixed(self, builder: ModelBuilder, part: str = "") -> float:
+        """Declare all but the group terms, with ``part`` before each name. Return a rough SD."""
         design, rough, unit = self.design, self.response, self.response.unit
         slopes = design.least_squares(rough.linked, self.weights)
         left = rough.linked - design.matrix @ slopes
@@ -159,7 +160,7 @@ class Multilevel(Regression):
         groups = min(map(len, self.factors), default=np.inf)
         coefficients(
             builder,
-            "beta",
+            f"{part}beta",
             design,
             information=1 / (1 / (rough.precision.sum() + 1e-3) + between**2 / groups),
             unit=unit,
@@ -167,7 +168,11 @@ class Multilevel(Regression):
             intercept=defaults.real(rough.level, self.family.level_scale * unit),
             level=rough.level,
         )
-        self.family.declare(builder, rough, max(left.std(), unit / 1000))
+        self.family.declare(builder, rough, max(left.std(), unit / 1000), part)
+        return between
+
+    def declare(self, builder: ModelBuilder) -> None:
+        between, rough, unit = self.declare_fixed(builder), self.response, self.response.unit
         self.terms.declare(builder, unit=unit, start=between, telling=self._telling)
 
         def outcomes(p: Tensors, rows: Tensors) -> list[Outcome]:

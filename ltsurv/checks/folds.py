@@ -30,16 +30,25 @@ class _Draws(Refit):
 
 
 def folds_of(fit: Fit, new: Any, folds: Any, seed: int, executor: Any) -> list[Fold]:
-    """New rows under the fit itself or, for each fold of the fitted people, a fit without it.
-
-    The refits are kept while the fit lives, so that several scores share them.
-    """
+    """New rows under the fit itself or, for each fold of the fitted people, a fit without it."""
     recipe = history_recipe(fit)
     if new is not None:
         table = Table(new)
         return [Fold(fit, table, recipe.read(table)[1])]
     if folds is None:
         return [Fold(fit, recipe.table, recipe.rows)]
+    found = []
+    for own, counts in without_each_fold(fit, folds, seed, executor):
+        weights = counts[recipe.rows.person]
+        found.append(Fold(own, recipe.table, recipe.rows.weighted(weights).take(weights > 0)))
+    return found
+
+
+def without_each_fold(fit: Fit, folds: Any, seed: int, executor: Any) -> list[tuple[Fit, Any]]:
+    """Each refit, with how many observations of each subject it has not seen.
+
+    The refits are kept while the fit lives, so that several scores share them.
+    """
     if fit.method == "prior" or not fit.graph.origin.intact:
         raise ValueError(
             "This fit cannot be repeated without some people. Pass held-out rows as new=, or "
@@ -52,9 +61,5 @@ def folds_of(fit: Fit, new: Any, folds: Any, seed: int, executor: Any) -> list[F
     made, key = _made.setdefault(fit, {}), np.r_[seed, assigned].tobytes()
     if key not in made:
         made[key] = refit(fit, units, removals, seed, executor, _Draws)
-    found = []
-    for (people, times), draws in zip(removals, made[key], strict=True):
-        weights = np.bincount(people, times, len(units.counts))[recipe.rows.person]
-        pieces = recipe.rows.weighted(weights).take(weights > 0)
-        found.append(Fold(fit.with_draws(draws), recipe.table, pieces))
-    return found
+    counts = (np.bincount(*removal, len(units.counts)) for removal in removals)
+    return list(zip(map(fit.with_draws, made[key]), counts, strict=True))

@@ -87,7 +87,7 @@ def forecasts(
     recipe = history_recipe(fit)
     refuse_net(recipe, options["life_table"])
     options |= {"frailty": unfitted(fit, options["frailty"]), "random_seed": 0}
-    target = _target(recipe, state)
+    target = target_of(recipe, state)
     samples, wanted, risks = zip(*(_of_fold(*f, target, at, options) for f in folds()), strict=True)
     sample = Lifetimes(*map(np.concatenate, zip(*samples, strict=True)))
     fold = np.repeat(np.arange(len(wanted)), list(map(len, wanted)))
@@ -130,7 +130,8 @@ def _followed(sample: Lifetimes, horizon: float) -> np.ndarray:
     return (sample.entry < horizon) & (sample.last_seen > sample.entry) & (sample.weights > 0)
 
 
-def _target(recipe: Any, state: Any) -> int | None:
+def target_of(recipe: Any, state: Any) -> int | None:
+    """The position of the state whose risk is judged, if a model has several."""
     if not isinstance(recipe, MultistateRecipe):
         if state is not None:
             raise ValueError("This model has one kind of event. Leave state= out.")

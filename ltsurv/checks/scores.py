@@ -114,6 +114,11 @@ def auc(
     0.8
     """
     [found] = _forecasts(fit, number("horizon", horizon), locals())
+    return auc_of(found, prob)
+
+
+def auc_of(found: Forecasts, prob: float) -> Estimate:
+    """The `auc` of any forecasts."""
     failed, inverse = found.outcomes()
     counts, parts = found.sample.weights, []
     order = Lifetimes(2.0 - failed, np.where(failed, 1, np.inf), 0 * inverse, inverse * counts)
@@ -157,21 +162,24 @@ def brier_score(
     >>> bool(lt.brier_score(fit, 90).loc[90, "skill"] > 0.15)
     True
     """
-    scores = {}
-    for found in _forecasts(fit, horizon, locals()):
-        failed, inverse = found.outcomes()
-        weights, sides = inverse * found.sample.weights, np.array([-1, 1]) * normal_reach(prob)
-        losses = (failed - found.risk) ** 2, (failed - np.average(failed, weights=weights)) ** 2
-        brier, null = (np.average(loss, weights=weights) for loss in losses)
-        with np.errstate(all="ignore"):
-            skill, gap = 1 - brier / null, (losses[0] - losses[1] * brier / null) / null
-        errors = (
-            np.sqrt(weights * inverse @ e**2) / weights.sum() for e in (losses[0] - brier, gap)
-        )
-        limits = (value + sides * se for value, se in zip((brier, skill), errors, strict=True))
-        scores[found.horizon] = [brier, null, skill, *np.concatenate(list(limits))]
-    names = ["brier", "null", "skill", "brier_lower", "brier_upper", "skill_lower", "skill_upper"]
-    return pd.DataFrame.from_dict(scores, "index", columns=names).rename_axis("horizon")
+    every = _forecasts(fit, horizon, locals())
+    scores = {found.horizon: brier_of(found, prob) for found in every}
+    return pd.DataFrame.from_dict(scores, "index").rename_axis("horizon")
+
+
+def brier_of(found: Forecasts, prob: float) -> dict[str, float]:
+    """A row of `brier_score`, for any forecasts."""
+    failed, inverse = found.outcomes()
+    weights, reach = inverse * found.sample.weights, normal_reach(prob)
+    losses = (failed - found.risk) ** 2, (failed - np.average(failed, weights=weights)) ** 2
+    brier, null = (np.average(loss, weights=weights) for loss in losses)
+    with np.errstate(all="ignore"):
+        row = {"brier": brier, "null": null, "skill": 1 - brier / null}
+        pulls = {"brier": losses[0] - brier, "skill": (losses[0] - losses[1] * brier / null) / null}
+    for name, pull in pulls.items():
+        half = reach * np.sqrt(weights * inverse @ pull**2) / weights.sum()
+        row |= {f"{name}_lower": row[name] - half, f"{name}_upper": row[name] + half}
+    return row
 
 
 def calibration_slope(

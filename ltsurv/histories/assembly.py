@@ -70,14 +70,7 @@ def start_stop(
     subjects = Subjects.read(people, id)
     repeated = subjects.codes[people.column(id).duplicated().to_numpy()]
     subjects.refuse(repeated, "the table of people has several rows", "Keep one for each.")
-    labels = visits.labels(id, confirmed=True)
-    owner = subjects.index.astype(object).get_indexer(labels.categories.astype(object))
-    owner = owner[labels.codes]
-    remedy = "Add them, or drop those rows."
-    if people.is_numeric(id) != visits.is_numeric(id):
-        remedy = "One table holds numbers, and the other text. Make both alike."
-    visits.refuse(id, owner < 0, "is not in the table of people", remedy)
-    owner = subjects.first[owner]
+    owner = subjects.first[subjects.locate(visits)]
 
     begin, end, when = _times(people, visits, owner, time, at, entry)
     people.refuse(time, end <= begin, "is not after the start", "Correct or drop those rows.")

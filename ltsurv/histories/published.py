@@ -11,6 +11,8 @@ from ..workflow.errors import DataError, DataWarning, listing, warn
 from ..workflow.inputs import Table
 
 _JITTER = 0.02  # the rise in a curve that reading it from a picture can explain
+_APART = 0.05  # the most by which the rows' own curve may miss it
+_ONE_UNIT = "Are both tables for one arm, and in one unit of time?"
 _PERCENT = 1.5  # survival above which the curve is in percent
 
 
@@ -53,7 +55,10 @@ def _one_curve(
     time: np.ndarray, curve: np.ndarray, marks: np.ndarray, counts: np.ndarray, total: Any
 ) -> tuple[np.ndarray, np.ndarray]:
     """The times of the events, and those of the censored."""
-    end, at_risk, survival = max(time[-1], marks[-1]), int(counts[0]), 1.0
+    end, at_risk, survival = max(time[-1], marks[counts > 0][-1]), int(counts[0]), 1.0
+    # A last number of 0 says that nobody is left, and not that anyone lasted until then.
+    kept = 1 + np.count_nonzero(counts)
+    marks, counts = np.minimum(marks[:kept], np.nextafter(end, np.inf)), counts[:kept]
     events: list[np.ndarray] = []
     censored: list[np.ndarray] = []
     for j, span in enumerate(zip(marks, [*marks[1:], end], strict=True)):
@@ -78,10 +83,12 @@ def _one_curve(
         events.append(np.repeat(time[inside], found.events))
         censored.append(found.censored[: count + min(found.left, 0)])
         at_risk, survival = max(found.left, 0), found.survival
+        if inside.any() and abs(survival - curve[inside][-1]) > _APART + 2 / max(counts[j], 1):
+            raise DataError(f"No rows give both this curve and these numbers at risk. {_ONE_UNIT}")
         if not last and counts[j + 1] - at_risk > max(3, 0.05 * counts[j]):
             warn(
                 f"The curve falls too far to leave {counts[j + 1]:,} at risk at time {span[1]:g}, "
-                f"and leaves {at_risk:,}. Are both tables for one arm, and in one unit?",
+                f"and leaves {at_risk:,}. {_ONE_UNIT}",
                 DataWarning,
             )
     return np.concatenate(events), np.concatenate([*censored, np.full(at_risk, end)])
@@ -111,6 +118,16 @@ def _read(curve: Table, risk: Table, time: str, survival: str, at_risk: str) -> 
     later = times[order] > 0
     if not later.any():
         raise DataError("The curve has no point after time 0.")
+    if not counts[place[0]]:
+        raise DataError("Nobody is at risk at time 0. Add the size of the arm.")
+    if (marks[counts > 0] > 1.5 * times.max()).sum() > len(marks) / 3:
+        raise DataError(
+            f"The curve ends at {times.max():g}, long before its numbers do. {_ONE_UNIT}"
+        )
+    if len(marks) > 2 and marks.max() < times.max() / 5:
+        raise DataError(
+            f"The numbers end at {marks.max():g}, long before the curve does. {_ONE_UNIT}"
+        )
     return [times[order][later], lowest[later], marks[place], counts[place]]
 
 
@@ -174,6 +191,12 @@ def reconstruct(
         died, censored = _one_curve(*_read(*tables, time, survival, at_risk), totals[arm])  # type: ignore[call-arg]
         if totals[arm] is not None and abs(len(died) - totals[arm]) > max(3, 0.05 * len(died)):
             warn(f"The curve gives {len(died):,} events, and not {totals[arm]:,}.", DataWarning)
-        rows = {time: np.r_[died, censored], "event": np.repeat([1, 0], [len(died), len(censored)])}
-        parts.append(pd.DataFrame(rows if by is None else {by: arm} | rows).sort_values(time))
-    return pd.concat(parts, ignore_index=True)
+        own_rows = {
+            time: np.r_[died, censored],
+            "event": np.repeat([1, 0], [len(died), len(censored)]),
+        }
+        parts.append(
+            pd.DataFrame(own_rows if by is None else {by: arm} | own_rows).sort_values(time)
+        )
+    rows = pd.concat(parts, ignore_index=True)
+    return rows if by is None else rows.astype({by: curve.column(by).dtype})

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from ..censoring import Lifetimes
 from ..predictions import Waning
 from ..predictions.cohort import number, survival_recipe
+from ..predictions.contrasts import waning_to
 from ..predictions.frailties import Frailty
 from ..workflow.ensembles import Several, members
 from ..workflow.results import GUIDE, INK, band, colour, literal
@@ -166,6 +167,7 @@ def _plot(
     leading = {title: members(fit)[0] for title, fit in models.items()}
     first = next(iter(leading.values()))
     groups = split(first, new, by)
+    options["waning"] = waning_to(first.recipe, by, None, options["waning"])
     each = {
         title: groups if fit is first else _matched(split(fit, new, by), groups, title)
         for title, fit in leading.items()
@@ -196,8 +198,9 @@ def _plot(
         _draw_fits(ax, grid, {k: v[some] for k, v in curves.items()}, groups[some], prob)
         observed = _observed(own, shared)
         _draw_estimates(ax, name, observed, start, not shared, ", all causes" * bool(relative))
-        if grid[-1] > follow_up:
-            ax.axvline(follow_up, label="End of follow-up", **GUIDE)
+        ended = max((sample.last_seen.max() for _, sample, _ in observed), default=follow_up)
+        if grid[-1] > ended:
+            ax.axvline(ended, label="End of follow-up", **GUIDE)
         if name == "survival":
             condition = f", given {start:.3g}" if start else ""
             ax.set(ylim=(0, 1.02), ylabel=("Net survival" if net else "Survival") + condition)

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from ..predictions.cohort import survival_recipe
-from ..reports import Kind, ratio_curve, ratio_draws
+from ..reports import Kind, ratio_curve, ratio_draws, typical_row
 from ..workflow import Fit
 from ..workflow.ensembles import Average, members
 from ..workflow.inputs import Table
@@ -21,6 +21,7 @@ from ..workflow.results import (
     literal,
     plain_log_ticks,
 )
+from .groups import described
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -79,7 +80,10 @@ def plot_ratio(
     >>> lt.plot_ratio(lt.fit(model, random_seed=1), "age").get_ylabel()
     'Time ratio, against 62'
     """
-    seen = Table(survival_recipe(members(fit)[0]).table.frame).numbers(column)
+    recipe = survival_recipe(members(fit)[0])
+    seen, design = Table(recipe.table.frame).numbers(column), recipe.design
+    partners = (own for name in design.names if column in (own := design.sources(name)))
+    held = typical_row(recipe)[sorted(set().union(*partners) - {column}, key=str)]
     reference = float(np.median(seen)) if reference is None else reference
     grid = np.linspace(np.quantile(seen, 0.005), np.quantile(seen, 0.995), 80)
     draws = ratio_curve(fit, column, grid, reference, kind, time)
@@ -90,6 +94,7 @@ def plot_ratio(
         ax.plot(rug, 0 * rug + 0.02, "|", color=INK, alpha=0.4, transform=ax.get_xaxis_transform())
         ylabel = f"{str(draws.name).capitalize()}, against {reference:g}"
         ax.set(yscale="log", xlabel=literal(column), ylabel=ylabel)
+        ax.set_title(literal(f"At {described(held)}") if held.size else "", fontsize="medium")
         plain_log_ticks(ax.yaxis)
     return ax
 

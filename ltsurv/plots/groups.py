@@ -53,6 +53,12 @@ def named(fits: Several) -> dict[str, Fit | Average]:
     return found
 
 
+def described(rows: pd.DataFrame) -> str:
+    """The values in a table's first row, as text for a label."""
+    pairs = ((name, column.iloc[0]) for name, column in rows.items())
+    return ", ".join(f"{k} = {v:.4g}" if isinstance(v, float) else f"{k} = {v}" for k, v in pairs)
+
+
 def _title(by: By, label: Any) -> str:
     pairs = zip(by, label, strict=True) if isinstance(by, list) else [(by, label)]
     return "" if by is None else ", ".join(f"{name} = {value}" for name, value in pairs)

@@ -14,7 +14,17 @@ from ..workflow import Fit
 from ..workflow.errors import check_choice
 from ..workflow.inputs import Table
 from ..workflow.results import GUIDE, INK, band, canvas, colour, literal, plain_log_ticks
-from .groups import By, Group, drops, estimator_name, first_entry, group_curve, split, time_label
+from .groups import (
+    By,
+    Group,
+    described,
+    drops,
+    estimator_name,
+    first_entry,
+    group_curve,
+    split,
+    time_label,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -39,8 +49,8 @@ def _paper(name: str) -> tuple[Any, Any]:
 def _conditions(use: Any) -> list[tuple[str, pd.DataFrame]]:
     """Each row of use conditions, with its label."""
     frame = Table(use).frame
-    labels = (", ".join(f"{k} = {v}" for k, v in row.items()) for row in frame.to_dict("records"))
-    return [(f"Use: {label}", frame.iloc[[i]]) for i, label in enumerate(labels)]
+    rows = (frame.iloc[[i]] for i in range(len(frame)))
+    return [(f"Use: {described(row)}", row) for row in rows]
 
 
 def plot_probability(
@@ -63,9 +73,9 @@ def plot_probability(
     ----------
     paper : {"weibull", "lognormal"}, optional
         The default is log-normal for that family, and else Weibull.
-    use : DataFrame or dict, optional
-        Use conditions, such as ``{"celsius": 130}``. Each row gets a dashed line.
-    fit, by, life_table, prob, draws, ax
+    use : DataFrame, dict or number, optional
+        Use conditions, such as ``{"celsius": 130}``, or a value of ``by``. Each gets a dashed line.
+    by, life_table, prob, draws, ax
         As in `plot_survival`.
 
     Examples
@@ -78,6 +88,7 @@ def plot_probability(
     paper = paper or ("lognormal" if recipe.family.name == "lognormal" else "weibull")
     check_choice("paper", paper, ("weibull", "lognormal"))
     groups, shown, options = split(fit, None, by), [], {"life_table": life_table, "draws": draws}
+    use = {by: use} if np.isscalar(use) and isinstance(by, str) else use
     conditions = [] if use is None else _conditions(use)
     style: dict[str, Any] = {"prob": prob, "among": len(groups) + len(conditions)}
     with canvas(ax) as ax:
@@ -180,7 +191,10 @@ def plot_life_stress(
     'log'
     """
     recipe, shares = survival_recipe(fit), np.atleast_1d(numbers("q", q))
-    setting = dict(use) if isinstance(use, dict) else {} if use is None else {stress: use}
+    use = {stress: use} if np.isscalar(use) else use
+    setting, *more = [{}] if use is None else Table(use).frame.to_dict("records")
+    if more:
+        raise ValueError("use= takes one set of conditions here.")
     for name in (stress, *setting):
         check_choice("stress", name, recipe.covariates)
     levels = Table(recipe.table.frame).numbers(stress)[recipe.whole.last_rows]
@@ -206,6 +220,8 @@ def plot_life_stress(
                 ax.plot(levels[some], sample.typical[some], marker, label=label, **look)
         if stress in setting:
             ax.axvline(setting[stress], label="Use", **GUIDE)
+        if held := described(rows.drop(columns=stress)):
+            ax.set_title(literal(f"Lines at {held}; points at every level"), fontsize="medium")
         ax.set(yscale="log", xlabel=literal(stress), ylabel=time_label(fit))
         plain_log_ticks(ax.yaxis)
     return ax

@@ -17,6 +17,7 @@ from ..workflow.ensembles import Average
 from ..workflow.errors import DataError, DataWarning, check_choice, listing, warn
 from ..workflow.inputs import Table
 from ..workflow.modelling import distinct_rows
+from ..workflow.results import told_apart
 from ..workflow.seeds import Seed
 from .averages import NODES
 from .composed import by_piece, family_of
@@ -32,13 +33,17 @@ Given = float | str | np.ndarray | None
 def history_recipe(fit: Fit) -> Any:
     """The recipe of a survival regression or of a multi-state model. Anything else is refused."""
     if isinstance(fit, Average | Mapping):
-        raise TypeError("This takes one fit. Predictions and their plots take several.")
+        raise TypeError(
+            "This takes one fit. Predictions, plot_survival and plot_hazard take several."
+        )
     if not isinstance(fit, Fit):
         raise TypeError(
             f"Expected a Fit, not {type(fit).__name__}. Call lt.fit on the model first."
         )
     if not isinstance(fit.recipe, SurvivalRecipe | MultistateRecipe):
-        raise TypeError("This needs a fit of lt.regression. For other models, use hi.predict.")
+        raise TypeError(
+            "This needs a fit of lt.regression. For others, use hi.predict or hi.forecast."
+        )
     return fit.recipe
 
 
@@ -137,7 +142,8 @@ class Cohort:
         self.thinned_to_survivors = bool(is_number and given)
         self._compose()
 
-        used, leading = table.used(), self._paths.first
+        self._used, leading = table.used(), self._paths.first
+        used = self._used
         weights = self._read_weights(table)[leading] if standardize else np.ones(len(leading))
         if new is None and not used.shape[1] and self._one_start and merge:
             weights, self.index = weights.sum(keepdims=True), pd.RangeIndex(1)
@@ -327,4 +333,7 @@ class Cohort:
         column = self.recipe.options["time"]
         if isinstance(column, str) and "time" in lists and self.recipe.subjects.column is None:
             array["time"].attrs["long_name"] = column
-        return array.assign_coords({k: v for k, v in axis.items() if not v.ndim}).rename(name)
+        array = array.assign_coords({k: v for k, v in axis.items() if not v.ndim}).rename(name)
+        if self.standardize or self.depth > 1:
+            return array
+        return told_apart(array, self._used.iloc[self._paths.first[: len(self.index)]])

@@ -11,6 +11,7 @@ from ..workflow import Fit
 from ..workflow.ensembles import over_fits
 from ..workflow.errors import ReliabilityWarning, check_choice, listing, warn
 from ..workflow.inputs import Table
+from ..workflow.results import arms, compared
 from .cohort import history_recipe
 from .curves import cumulative_hazard, cure_fraction, hazard, survival
 from .frailties import is_averaged
@@ -31,27 +32,27 @@ _QUANTITIES: dict[str, Callable[..., xr.DataArray]] = {
     "cumulative_incidence": cumulative_incidence,
     "time_in_state": time_in_state,
 }
-_MOST_LEVELS = 10
 
 
 def arms_of(recipe: Any, column: str, levels: Sequence[Any] | None) -> list[Any]:
     """The values of a covariate to compare, the reference first."""
-    if column not in recipe.covariates:
-        known = listing(recipe.covariates) or "none"
+    return arms(recipe.table, recipe.covariates, column, levels)
+
+
+def waning_to(recipe: Any, column: Any, levels: Sequence[Any] | None, waning: Any) -> Any:
+    """``waning=``, where a period alone stands for fading to the reference arm."""
+    if not isinstance(waning, tuple | list) or not isinstance(column, str):
+        return waning
+    found, table = arms_of(recipe, column, levels), recipe.table
+    ordered = table.is_numeric(column) or isinstance(
+        table.column(column).dtype, pd.CategoricalDtype
+    )
+    if levels is None and not ordered:
         raise ValueError(
-            f'"{column}" is not among the model\'s covariates ({known}). Add it to the formula.'
+            f"Which of {listing(found)} is untreated? Pass waning=lt.Waning({{{column!r}: ...}}, "
+            "start, end), or put that arm first in a Categorical or in levels=."
         )
-    if levels is None:
-        fitted = Table(recipe.table.frame)
-        levels = list(fitted.labels(column, confirmed=True).categories)
-        if fitted.is_numeric(column) and len(levels) > _MOST_LEVELS:
-            raise ValueError(
-                f'Column "{column}" takes {len(levels):,} values. '
-                "Pass levels= to say which to compare, the reference first."
-            )
-    if isinstance(levels, str) or len(levels) < 2:
-        raise ValueError("levels= takes a list of two or more values, the reference first.")
-    return list(levels)
+    return Waning({column: found[0]}, *waning)
 
 
 def in_arm(
@@ -128,28 +129,20 @@ def contrast(
     check_choice("quantity", quantity, _QUANTITIES)
     kind = kind or ("ratio" if quantity.endswith("hazard") else "difference")
     check_choice("kind", kind, ("difference", "ratio"))
-    reference, *others = arms_of(recipe, column, levels)
     options["random_seed"] = int(np.random.default_rng(random_seed).integers(2**62))
     options["standardize"] = standardize
-    if isinstance(options.get("waning"), tuple | list):
-        options["waning"] = Waning({column: reference}, *options["waning"])
+    options["waning"] = waning_to(recipe, column, levels, options.get("waning"))
+    levels = arms_of(recipe, column, levels)
 
     def predict(level: Any) -> xr.DataArray:
         return in_arm(_QUANTITIES[quantity], fit, new, {column: level}, **options)
 
-    base = predict(reference)
-    compare, sign = (np.divide, "/") if kind == "ratio" else (np.subtract, "-")
-    with np.errstate(all="ignore"):
-        parts = [base.copy(data=compare(predict(level).values, base.values)) for level in others]
-    names = [f"{level} {sign} {reference}" for level in others]
-    labels = pd.Index(names, name="contrast", dtype=object)
-    result = xr.concat(parts, labels).transpose("chain", "draw", ...)
+    result = compared(predict, column, levels, ratio=kind == "ratio")
     if kind == "ratio":
         # A population's ratio is not its members', even where they all have the same.
         averaged = bool(recipe.factors) and is_averaged(recipe, new, options.get("frailty"))
         estimand = "marginal" if standardize or averaged else "conditional"
-        result = result.assign_coords(estimand=("contrast", [estimand] * len(names)))
-    result["contrast"].attrs["long_name"] = str(column)
+        result = result.assign_coords(estimand=("contrast", [estimand] * len(levels[1:])))
     if quantity in ("mean", "rmst", "quantile") and (share := float(result.isnull().mean())):
         warn(
             f"In {share:.1%} of the draws the {quantity} is infinite in both arms, so the contrast "

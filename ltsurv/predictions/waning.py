@@ -43,7 +43,8 @@ class Waning:
     end: float
 
     def __post_init__(self) -> None:
-        if not isinstance(self.reference, Mapping) or not self.reference:
+        named = isinstance(self.reference, Mapping) and self.reference
+        if not named or any(map(np.ndim, self.reference.values())):
             raise ValueError(
                 'Name the untreated in a dict, as in Waning({"arm": "control"}, 5, 8).'
             )

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from ..predictions import Waning, quantile, rmst, survival
 from ..predictions.cohort import number, numbers, survival_recipe
-from ..predictions.contrasts import arms_of, in_arm
+from ..predictions.contrasts import arms_of, in_arm, waning_to
 from ..workflow import Fit, compare, elpd
 from ..workflow.ensembles import Average, members
 from ..workflow.numerics import statistics
@@ -82,7 +82,8 @@ def overview(
     -------
     DataFrame
         By model and arm: the criteria, ``S(t)`` for each landmark, ``median``, ``rmst`` with its
-        interval, and the ``gain`` in it over the first arm, with its interval.
+        interval, and the ``gain`` in it over the first arm, with its interval, to the
+        ``horizon``. If some figures are of net survival, ``survival`` says which.
 
     Examples
     --------
@@ -91,20 +92,24 @@ def overview(
     >>> list(table)[:7]
     ['aic', 'S(5)', 'median', 'rmst', 'rmst_lower', 'rmst_upper', 'gain']
     """
+    if isinstance(fits, list | tuple):
+        raise TypeError('Give the fits by name, as in overview({"a": a, "b": b}).')
     fits = fits if isinstance(fits, Mapping) else {"model": fits}
     recipes = [survival_recipe(fit) for fit in members(fits)]
     if not recipes:
         raise ValueError("The dict of fits is empty.")
     end = min(float(recipe.times.last_seen.max()) for recipe in recipes)
     area = {
-        "horizon": end if horizon is None else horizon,
+        "horizon": end if horizon is None else number("horizon", horizon),
         "discount": number("discount", discount),
     }
     at = np.empty(0) if times is None else np.atleast_1d(numbers("times", times))
-    arms = [None] if by is None else arms_of(recipes[0], by, levels)
-    if isinstance(waning, tuple | list) and by is not None:
-        waning = Waning({by: arms[0]}, *waning)
-    options |= {"standardize": True, "waning": waning, "random_seed": options.get("random_seed", 0)}
+    arms, *_ = ([None] if by is None else arms_of(recipe, by, levels) for recipe in recipes)
+    options |= {"standardize": True, "waning": waning_to(recipes[0], by, levels, waning)}
+    # New groups must be the same in every arm.
+    options["random_seed"] = int(
+        np.random.default_rng(options.get("random_seed", 0)).integers(2**62)
+    )
 
     def summary(name: str, values: xr.DataArray) -> dict[str, float]:
         median, lower, upper = statistics(values.values.reshape(-1, 1), prob)[2:, 0]
@@ -128,6 +133,10 @@ def overview(
             if len(areas) > 1:
                 row |= summary("gain", areas[-1] - areas[0])
     table = pd.DataFrame(list(rows.values()), pd.MultiIndex.from_tuples(rows, names=["model", by]))
+    table["horizon"] = area["horizon"]
+    if options.get("life_table") is None and any(r.background is not None for r in recipes):
+        net = (survival_recipe(members(fits[name])[0]).background is not None for name, _ in rows)
+        table["survival"] = ["net" if each else "all causes" for each in net]
     scores = _criteria(fits, criteria).reindex(table.index.get_level_values(0))
     table = pd.concat([scores.set_axis(table.index), table], axis=1)
     return table.droplevel(1) if by is None else table

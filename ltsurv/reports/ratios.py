@@ -1,7 +1,7 @@
 """Time ratios and hazard ratios between people who differ in one covariate alone."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,14 @@ Kind = Literal["time", "hazard"] | None
 
 _LARGEST_LOG_RATIO = 100  # Not far above this, the square of a ratio overflows.
 _PROPORTIONAL = ("exponential", "weibull", "weibull_aft")
+
+
+class _Found(NamedTuple):
+    """Some ratios' names, the changes that they are for, and their logs by draw."""
+
+    labels: list[str]
+    per: np.ndarray
+    logs: np.ndarray
 
 
 def _name(recipe: SurvivalRecipe, kind: Kind) -> str:
@@ -73,34 +81,66 @@ def _log_ratios(
     return found[0] - found[1]
 
 
-def _of_part(fit: Fit, part: str, recipe: SurvivalRecipe, kind: Kind, times: Any) -> xr.DataArray:
-    design, draws = recipe.design, within(part, fit.draws)
-    terms = [(column, own) for _, own, curved in design.terms for column in own if not curved]
-    shown, spread = [column for column, _ in terms], np.ptp(design.matrix, axis=0)
-    unreadable = (np.abs(draws["beta"][:, 1:]).max(axis=0) > _LARGEST_LOG_RATIO) & (spread < 1)
+def _per(recipe: SurvivalRecipe, slopes: np.ndarray) -> np.ndarray:
+    """The change in each column that its ratio is for."""
+    spread = np.ptp(recipe.design.matrix, axis=0)
+    unreadable = (np.abs(slopes).max(axis=0) > _LARGEST_LOG_RATIO) & (spread < 1)
     with np.errstate(divide="ignore"):
-        per = np.where(unreadable & (spread > 0), 10 ** np.floor(np.log10(spread)), 1)
+        return np.where(unreadable & (spread > 0), 10 ** np.floor(np.log10(spread)), 1)
 
-    # Each ratio starts from the mean covariates, with its own factor at the first level.
-    rows, base = {}, {}
-    for name, matrix in recipe.predictors.inputs().items():
-        own_design, mean = recipe.designs[name], np.average(matrix, 0, recipe.times.weights)
-        first = matrix.shape[1] - len(own_design.names)
-        place = {label: first + i for i, label in enumerate(own_design.names)}
-        base[name], step = np.tile(mean, (len(terms), 1)), np.zeros((len(terms), len(mean)))
-        for row, (column, own) in enumerate(terms):
-            if np.isin(design.matrix[:, own], (0, 1)).all():
-                for i in (i for i in own if design.names[i] in place):
-                    base[name][row, place[design.names[i]]] -= design.mean[i]
-            if design.names[column] in place and (kind == "hazard" or name == "x"):
-                step[row, place[design.names[column]]] = per[column]
-        rows[name] = base[name] + step
+
+def _by_coefficient(recipe: SurvivalRecipe, draws: Any, kind: Kind) -> _Found:
+    """Ratios that hold at all times."""
+    shown = [column for _, own, curved in recipe.design.terms for column in own if not curved]
+    slopes = draws["beta"][:, 1:]
+    per = _per(recipe, slopes)
+    if kind == "hazard" and recipe.family.ratio == "time ratio":
+        slopes = -slopes * np.reshape(draws.get("k", 1.0), (-1, 1))
+    return _Found([recipe.design.names[i] for i in shown], per[shown], (slopes * per)[:, shown])
+
+
+def _by_covariate(recipe: SurvivalRecipe, draws: Any, times: np.ndarray) -> _Found:
+    """Hazard ratios between the typical row's twins, who differ in one of the table's columns."""
+    design, typical, steps = recipe.design, typical_row(recipe), []
+    curves = (design.names[own[0]] for _, own, curved in design.terms if curved)
+    skipped = {next(iter(found)) for name in curves if len(found := design.sources(name)) == 1}
+    factors = {d.coding.headers[name] for d in recipe.designs.values() for name in d.coding.levels}
+    for name in (name for name in recipe.covariates if name not in skipped):
+        levels = Table(recipe.table.frame).labels(name, confirmed=True).categories
+        if name in factors or not recipe.table.is_numeric(name):
+            steps += [(f"{name}[T.{level}]", name, levels[0], level, 1.0) for level in levels[1:]]
+        elif len(levels) == 2:
+            steps.append(
+                (str(name), name, levels[0], levels[1], float(levels[1]) - float(levels[0]))
+            )
+        else:
+            per = min(1.0, 10 ** np.floor(np.log10(levels[-1] - levels[0])))
+            steps.append((str(name), name, typical[name][0], typical[name][0] + per, per))
+    if not steps:
+        return _Found([], np.empty(0), np.empty(0))
+    base, rows = (
+        recipe.predictors.inputs(Table(pd.concat(typical.assign(**{s[1]: s[side]}) for s in steps)))
+        for side in (2, 3)
+    )
+    values = _log_ratios(recipe, draws, rows, base, "hazard", times)
+    return _Found([step[0] for step in steps], np.array([step[4] for step in steps]), values)
+
+
+def _of_part(
+    fit: Fit, part: str, recipe: SurvivalRecipe, kind: Kind, times: Any
+) -> xr.DataArray | None:
+    draws = within(part, fit.draws)
+    if times is None:
+        labels, per, logs = _by_coefficient(recipe, draws, kind)
+    else:
+        labels, per, logs = _by_covariate(recipe, draws, times)
+    if not labels:
+        return None
+    labels = [f"{part[:-1]}: " * bool(part) + label for label in labels]
     with np.errstate(over="ignore"):
-        values = np.exp(_log_ratios(recipe, draws, rows, base, kind, times))
-    labels = [f"{part[:-1]}: " * bool(part) + design.names[column] for column in shown]
-    found = fit.label(values, coef=labels, **({} if times is None else {"time": times}))
-    kinds = np.full(len(shown), _name(recipe, kind), dtype=object)
-    return found.assign_coords(per=("coef", per[shown]), kind=("coef", kinds))
+        found = fit.label(np.exp(logs), coef=labels, **({} if times is None else {"time": times}))
+    kinds = np.full(len(labels), _name(recipe, kind), dtype=object)
+    return found.assign_coords(per=("coef", per), kind=("coef", kinds))
 
 
 def ratio_draws(fit: Several, kind: Kind = None, times: ArrayLike | None = None) -> xr.DataArray:
@@ -111,15 +151,15 @@ def ratio_draws(fit: Several, kind: Kind = None, times: ArrayLike | None = None)
     at = _times(recipes, kind, times)
 
     def of_fit(fit: Fit) -> xr.DataArray:
-        parts = {k: each for k, each in history_recipe(fit).parts.items() if each.design.names}
+        parts = {k: each for k, each in history_recipe(fit).parts.items() if each.covariates}
         if not parts:
             raise ValueError("This model has no covariates, and so no ratios. Give it a formula.")
         if not all(each.design.intercept for each in parts.values()):
             raise ValueError("Without an intercept the coefficients are not ratios. Use contrast.")
-        parts = {k: r for k, r in parts.items() if not all(t[2] for t in r.design.terms)}
-        if not parts:
-            raise ValueError("A spline's coefficients are not ratios. Use lt.plot_ratio.")
-        return xr.concat([_of_part(fit, *each, kind, at) for each in parts.items()], "coef")
+        found = [a for each in parts.items() if (a := _of_part(fit, *each, kind, at)) is not None]
+        if not found:
+            raise ValueError("These coefficients describe a curve, not ratios. Use lt.plot_ratio.")
+        return xr.concat(found, "coef")
 
     return over_fits(of_fit)(fit).rename(" or ".join(sorted(names)))
 
@@ -131,7 +171,7 @@ def ratios(
 
     A time ratio above 1 lengthens life, and a hazard ratio above 1 shortens it. Both are
     conditional: they compare people of the same group who are not cured, and who differ in nothing
-    else. For a whole population, use `contrast`. A spline of a covariate has no one ratio, so its
+    else. For a whole population, use `contrast`. A spline or a polynomial has no one ratio, so its
     row is empty, and `plot_ratio` draws it.
 
     A ratio is for one unit of its covariate. Where the data span so little of a unit that the
@@ -143,9 +183,11 @@ def ratios(
     kind : {"time", "hazard"}, optional
         The default is the family's own, :math:`e^\beta`, at equal shapes. The exponential and the
         Weibull have a hazard ratio too, :math:`e^{-k\beta}`. In other families of time ratios, or
-        with ``shape_formula=``, it changes in time, and is given at the mean covariates.
+        with ``shape_formula=``, it changes in time.
     times : list, optional
-        For a hazard ratio. If it changes, the default is the quartiles of the event times.
+        For a hazard ratio. If it changes, the default is the quartiles of the event times. A ratio
+        at a time is for a column of the table, whatever terms it is in: from the first level or the
+        median, with the other columns at their median or commonest level.
 
     Returns
     -------
@@ -162,6 +204,8 @@ def ratios(
     [0.97, 0.97]
     """
     if isinstance(fit, Mapping):
+        recipes = [part for one in members(fit) for part in history_recipe(one).parts.values()]
+        times = _times(recipes, kind, times)
         each = {name: ratios(one, kind=kind, times=times, prob=prob) for name, one in fit.items()}
         return pd.concat(each, names=["model"])
     draws = ratio_draws(fit, kind, times)

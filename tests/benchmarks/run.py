@@ -14,7 +14,7 @@ import cmdstanpy
 from harness import CASES
 
 MODULES = ("efficiency", "starts", "peers", "scale", "sweep", "histories", "multilevel", "reviews")
-MODULES += ("decisions", "doses")
+MODULES += ("decisions", "doses", "joint")
 for module in MODULES:
     import_module(module)
 

@@ -24,6 +24,7 @@ from functools import partial
 
 import courses
 import dosing
+import followed
 import grouped
 import lifetimes
 import mixed
@@ -46,6 +47,7 @@ CASES = {
     "growth": (grouped.growth, "auto"),
     "growth-covariate": (partial(grouped.growth, wells=6, treated=True), "auto"),
     "ode": (grouped.ode, "auto"),
+    **followed.CASES,
     **mixed.CASES,
     **synthesis.CASES,
     **courses.CASES,

@@ -282,3 +282,42 @@ def test_rows_rebuilt_from_a_picture_give_the_hazard_ratio_within_two_percent(se
     np.testing.assert_allclose(alone, list(totals.values()), atol=2)
     with pytest.raises(lt.DataError, match="rises over time"):
         lt.reconstruct(curve, {"time": [0], "at_risk": [300]})
+
+
+@pytest.mark.parametrize(
+    ("family", "formula", "options"),
+    [
+        ("weibull", "C(grade) + scale(age)", {"shape_formula": "grade + age + treated"}),
+        ("lognormal", "treated*age + grade", {}),
+    ],
+)
+def test_a_ratio_at_a_time_compares_two_possible_people(family, formula, options):
+    table = COLON.assign(grade=COLON["node4"] + 2)
+    model = lt.regression(table, formula, family=family, **OPTIONS, **options)
+    fit = lt.fit(model, method="independence", draws=50, random_seed=1)
+    found = lt.ratios({"own": fit, "other": colon("weibull")}, kind="hazard", times=[1, 6])
+    typical = {"age": table["age"].median(), "grade": 2, "treated": 0}
+    for name, value in {"age": typical["age"] + 1, "grade": 3, "treated": 1}.items():
+        after, before = (lt.hazard(fit, row, [1, 6]) for row in (typical | {name: value}, typical))
+        own = found["mean"].xs("own").filter(like=name)
+        np.testing.assert_allclose(own, (after / before).mean(SAMPLE).values.ravel())
+
+
+def test_calls_that_would_mix_unlike_things_are_refused():
+    fits = {"years": colon("weibull")}
+    days = lt.regression(COLON.assign(years=COLON["years"] * 365), "treated", **OPTIONS)
+    with pytest.raises(ValueError, match="different outcomes"):
+        lt.average(fits | {"days": lt.fit(days, draws=100)}, {"years": 1, "days": 1})
+    with pytest.raises(ValueError, match="one number"):
+        lt.overview(fits, "treated", horizon=[10, 30])
+    with pytest.raises(ValueError, match="is untreated"):
+        lt.contrast(colon("weibull", "rx"), "rx", "rmst", horizon=9, waning=(2, 3))
+    assert set(lt.ratios(colon("weibull", "treated + age + I(age**2)"))["kind"][1:]) == {
+        "see plot_ratio"
+    }
+    curve = {"time": [3, 7, 11, 16, 24], "survival": [0.9, 0.75, 0.6, 0.5, 0.5]}
+    for scale in (1 / 12, 12):
+        with pytest.raises(lt.DataError, match="one unit"):
+            lt.reconstruct(curve, {"time": np.array([0, 12, 24]) * scale, "at_risk": [60, 30, 14]})
+    rows = lt.reconstruct(curve, {"time": [0, 12, 24, 36], "at_risk": [60, 30, 14, 0]})
+    assert (len(rows), rows["time"].max()) == pytest.approx((60, 24))

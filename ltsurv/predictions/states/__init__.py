@@ -1,5 +1,6 @@
 """Predictions of states and of counts of events, by integration."""
 
+from .flows import first_moves
 from .occupancy import (
     cumulative_incidence,
     mean_count,

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..errors import listing, suggestion
+from ..errors import StorageError, listing, suggestion
 from ..results import Fit
 from ..scoring import compare
 from ..seeds import Seed
@@ -55,6 +55,10 @@ class Average:
         return xr.DataArray(
             values, sample | dict(first.coords), first.dims, first.name, first.attrs
         )
+
+    def save(self, path: Any) -> None:
+        """Refuse: a file holds one fit."""
+        raise StorageError("A file holds one fit. Save each of .fits, and join them after loading.")
 
     def __repr__(self) -> str:
         shares = ", ".join(f"{name} {weight:.1%}" for name, weight in self.weights.items())
@@ -131,6 +135,20 @@ def _equally_long(parts: list[xr.DataArray]) -> list[xr.DataArray]:
     return found
 
 
+def _require_one_outcome(fits: Mapping[Any, Fit]) -> None:
+    """Refuse fits whose predictions would be in other units, or of other events."""
+    (name, first), *others = (
+        (name, np.sort(np.repeat(fit.likelihood.outcome(), fit.likelihood.weights, axis=0), axis=0))
+        for name, fit in fits.items()
+    )
+    for other, outcome in others:
+        if outcome.shape != first.shape or not np.allclose(outcome, first, equal_nan=True):
+            raise ValueError(
+                f"{name!r} and {other!r} were fitted to different outcomes, or only one has a "
+                "background hazard, so their predictions do not mix. Fit both to the same ones."
+            )
+
+
 def _read_weights(fits: Mapping[Any, Fit], weights: Any) -> np.ndarray:
     if isinstance(weights, str) and weights == "stacking":
         return compare(fits)["weight"][list(fits)].to_numpy() if len(fits) > 1 else np.ones(1)
@@ -178,7 +196,8 @@ def average(
         or not fits
         or not all(isinstance(f, Fit) for f in fits.values())
     ):
-        raise TypeError('Give the fits by name, as in average({"a": a, "b": b}).')
+        raise TypeError('average takes single fits by name, as in average({"a": a, "b": b}).')
+    _require_one_outcome(fits)
     shares, rng = _read_weights(fits, weights), np.random.default_rng(random_seed)
     shares = shares / shares.sum()
     shortest = min(fits.values(), key=lambda fit: fit.size)

@@ -101,7 +101,11 @@ def pool(fits: Iterable[Fit] | Mapping[object, Fit]) -> Pooled:
     def form(fit: Fit) -> dict[str, object]:
         sizes = {"chains and draws": [fit.posterior.sizes[dim] for dim in ("chain", "draw")]}
         kind = {"model": fit.recipe.describe()["Model"], "parameters": sorted(fit.draws)}
-        return kind | sizes | {"number of rows": len(fit.recipe.table)}
+        return (
+            kind
+            | sizes
+            | {"number of rows": len(fit.recipe.table), "outcome": fit.recipe.outcome_columns}
+        )
 
     first, *others = named.values()
     for fit in others:

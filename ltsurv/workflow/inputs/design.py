@@ -147,10 +147,11 @@ class Design:
 
     @property
     def terms(self) -> list[tuple[str, list[int], bool]]:
-        """Each term's text, its columns, and whether they are the basis of a curve."""
-        found = []
-        for factors, columns in self.coding.terms:
-            curved = any(each.basis or each.powers for each in factors)
+        """Each term's text, its columns, and whether they are part of a curve."""
+        found, terms = [], self.coding.terms
+        reads = [{name for each in factors for name in each.columns} for factors, _ in terms]
+        for (factors, columns), read in zip(terms, reads, strict=True):
+            curved = any(each.basis or each.powers for each in factors) or reads.count(read) > 1
             if own := [self._kept.index(column) for column in columns if column in self._kept]:
                 found.append((":".join(each.text for each in factors), own, curved))
         return found

@@ -114,6 +114,16 @@ class Table:
         """The columns handed out so far, as plain numbers and categoricals."""
         return pd.DataFrame(self._used, index=self.index, copy=False)
 
+    def keep(self, name: Any) -> None:
+        """Count a column among those used, with any gaps, when a part of the table was read."""
+        column = self.column(name)
+        plain = (
+            pd.to_numeric(column).to_numpy(float, na_value=np.nan)
+            if self.is_numeric(name)
+            else None
+        )
+        self._used.setdefault(name, pd.Categorical(column) if plain is None else plain)
+
     def column(self, name: Any) -> pd.Series:
         """One column as it stands."""
         if not types.is_hashable(name):

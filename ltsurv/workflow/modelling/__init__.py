@@ -3,7 +3,7 @@
 from .builder import ModelBuilder, Predictor, Term, log_of, logged
 from .building import build, new_model
 from .coefficients import coefficients, slopes_of
-from .covariances import Correlation
+from .covariances import Correlation, Stacked
 from .factors import Factor, Link, Root
 from .flat import MOST_WHITENED, FlatPosterior
 from .graph import Draws, ModelGraph, distinct_rows

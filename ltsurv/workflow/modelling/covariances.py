@@ -41,7 +41,7 @@ class Covariance:
         self.labels = [label for design, _ in blocks for label in labels_of(design)]
         self.pairs: list[tuple[int, int]] = []
         # This maps the effects to their level at the typical covariates, and their remainders'.
-        self._centring = np.eye(len(self.labels))
+        self.centring = np.eye(len(self.labels))
         self._linked = np.eye(len(self.labels), dtype=bool)
         self._shapes: list[float] = []
         end = 0
@@ -50,9 +50,9 @@ class Covariance:
             if not correlated:
                 continue
             slopes = slice(first + design.intercept, end)
-            self._centring[slopes, slopes] = design.remainders.sums
+            self.centring[slopes, slopes] = design.remainders.sums
             if design.intercept:
-                self._centring[first, slopes] = design.remainders.centre
+                self.centring[first, slopes] = design.remainders.centre
             self._correlate(first, end)
 
     def _correlate(self, first: int, end: int) -> None:
@@ -65,7 +65,7 @@ class Covariance:
     def _named(self, part: str) -> str:
         return f"{self._name}_{part}"
 
-    def _scales(self, centred: bool) -> np.ndarray:
+    def scales(self, centred: bool) -> np.ndarray:
         """The SD of each effect that would change the predictor by about 1."""
         scales = []
         for design, correlated in self._blocks:
@@ -84,12 +84,12 @@ class Covariance:
         model, several = builder.model, len(self.labels) > 1
         reported = ["sd", "correlation"][: 1 + bool(self.pairs)]
         stated = [builder.override(self._named(part)) for part in reported]
-        centred = not any(stated) and bool((self._centring != np.eye(len(self.labels))).any())
+        centred = not any(stated) and bool((self.centring != np.eye(len(self.labels))).any())
         prefix, where = ("centred_", defaults.AT_CENTRE) if centred else ("", "")
         dim = self._named("coef") if several else None
         if several:
             model.add_coord(dim, self.labels)
-        scales = self._scales(centred) if several else self._scales(centred)[0]
+        scales = self.scales(centred) if several else self.scales(centred)[0]
         shapes = {np.shape(v) for v in stated[0].parameters.values()} if stated[0] else set()
         if shapes - {(), np.shape(scales)}:
             raise ValueError(
@@ -156,7 +156,7 @@ class Covariance:
         else:
             partials = p[self._named(f"{prefix}correlation")][..., None]
         # From the last effect back, each takes its share of the variance that the others have left.
-        columns, back = [], data(undone(self._centring).T)
+        columns, back = [], data(undone(self.centring).T)
         place = {pair: position for position, pair in enumerate(self.pairs)}
         for k in reversed(range(size)):
             places = np.array([place.get((i, k), -1) for i in range(size)])
@@ -169,7 +169,7 @@ class Covariance:
     def _entries(self, columns: list[Any], centred: bool) -> Root:
         if len(columns) == 1:
             return {(0, 0): columns[0]}
-        reach = (undone(self._centring) != 0) @ self._linked if centred else self._linked
+        reach = (undone(self.centring) != 0) @ self._linked if centred else self._linked
         return {(i, k): columns[k][i] for i, k in np.argwhere(reach).tolist()}
 
     def root(self, draws: Mapping[str, np.ndarray]) -> np.ndarray:
@@ -190,7 +190,7 @@ class Correlation(Covariance):
     def __init__(self, name: str, labels: Sequence[str]) -> None:
         super().__init__(name, [])
         self.labels, self._linked = list(labels), np.eye(len(labels), dtype=bool)
-        self._centring = np.eye(len(labels))
+        self.centring = np.eye(len(labels))
         self._correlate(0, len(labels))
 
     def _sds(self, p: Mapping[str, Any], prefix: str) -> Any:
@@ -204,3 +204,20 @@ class Correlation(Covariance):
         if len(self.pairs) > 1:
             self._report(builder.model, columns, None)
         return {(i, k): sds[i] * entry for (i, k), entry in self._entries(columns, False).items()}
+
+
+class Stacked(Covariance):
+    """The effects of several predictors, all correlated, given each one's own and its unit."""
+
+    def __init__(self, name: str, parts: Mapping[Any, tuple[Covariance, float]]) -> None:
+        from scipy.linalg import block_diag
+
+        super().__init__(name, [])
+        self._parts = list(parts.values())
+        self.labels = [f"{key}: {label}" for key, (own, _) in parts.items() for label in own.labels]
+        self.centring = block_diag(*(own.centring for own, _ in self._parts))
+        self._linked = np.eye(len(self.labels), dtype=bool)
+        self._correlate(0, len(self.labels))
+
+    def scales(self, centred: bool) -> np.ndarray:
+        return np.concatenate([unit * own.scales(centred) for own, unit in self._parts])

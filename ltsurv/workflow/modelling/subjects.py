@@ -43,6 +43,18 @@ class Subjects:
             names = listing(self.index[np.unique(codes)].tolist(), 5)
             raise DataError(f'For "{self.column}" = {names}, {problem}. {remedy}')
 
+    def locate(self, table: Table) -> np.ndarray:
+        """The subject of each row of another table. One that is not among these is refused."""
+        labels = table.labels(self.column, confirmed=True)
+        places = self.index.astype(object).get_indexer(labels.categories.astype(object))
+        if (places < 0).any():
+            remedy = "Add them, or drop their rows."
+            if pd.api.types.is_numeric_dtype(self.index) != table.is_numeric(self.column):
+                remedy = "One table holds numbers, and the other text. Make both alike."
+            names = listing(labels.categories[places < 0].tolist(), 5)
+            raise DataError(f'"{self.column}" = {names} is not in the table of people. {remedy}')
+        return places[labels.codes].astype(np.int64)
+
     def shared(self, name: Any, values: Any) -> Any:
         """Each subject's one value, from an array or a Categorical that has one for each row."""
         if self.column is None:
