@@ -62,7 +62,10 @@ class Synthesis(OutcomeRecipe):
 
     def vet(self) -> None:
         super().vet()
-        if self.options["confidence"] != CONFIDENCE and self.options["interval"] is None:
+        if (
+            self.options.get("confidence", CONFIDENCE) != CONFIDENCE
+            and not self.options["interval"]
+        ):
             raise ValueError(
                 "confidence= is the level of the limits in interval=, and there are none. For the "
                 "level of the results, pass prob= to the function that reports them."
