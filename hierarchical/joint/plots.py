@@ -47,7 +47,8 @@ def plot_forecast(
         )
     times = np.union1d(np.linspace(min(now, *entries(recipe, cohort), *cohort.at), end, 60), now)
     options: dict[str, Any] = {"given": given, "draws": draws, "random_seed": random_seed}
-    found, count = forecast(fit, visits, people, times=times, **options), len(recipe.markers)
+    found = forecast(fit, visits, people, times=times, **options).isel(row=0)
+    count = len(recipe.markers)
     panels = new_panels(count + 1, 1, (6.4, 0.6 + 2.1 * (count + 1)), sharex=True)[:, 0]
     for marker, ax in zip(recipe.markers, panels, strict=False):
         band(ax, times, found[marker.column].values, colour=colour(0), prob=prob)

@@ -242,3 +242,9 @@ def test_residuals_are_standard_normal_under_the_right_model(family):
     np.testing.assert_array_equal(dots.get_xdata(), x)
     assert stats.kstest(dots.get_ydata(), "norm").pvalue > 1e-3
     assert abs(np.corrcoef(x, dots.get_ydata())[0, 1]) < 0.08
+
+
+@pytest.mark.parametrize("name", ["Herd", "herd "])
+def test_a_misspelt_group_column_is_not_averaged_over(herds, name):
+    with pytest.raises(hi.DataError, match='read from "herd"'):
+        hi.predict(herds, HERDS.rename(columns={"herd": name}))

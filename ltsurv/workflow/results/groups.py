@@ -9,7 +9,7 @@ from pytensor.graph.traversal import ancestors
 
 from ..errors import DataError, check_choice, listing
 from ..evaluation import Batched, check_size
-from ..inputs import Table, formulas
+from ..inputs import Table, folded, formulas
 from ..modelling import Draws, Factor, GroupTerm, GroupTerms, ModelGraph
 from .fits import Fit
 
@@ -162,12 +162,24 @@ def _chosen(terms: GroupTerms, table: Table, choices: Choices) -> list[str | Non
         present = all(column in table for column in term.columns)
         found.append(choices.get(term.name, inherited or (None if present else "average")))
         if not present and term.name not in choices and not inherited:
+            _refuse_misspelt(term, table)
             _refuse_half_named(terms, term, table)
             unnamed.append(term)
     placed = [term for term, choice in zip(terms, found, strict=True) if choice in (None, "known")]
     for term in unnamed:
         _refuse_implied(placed, term, table)
     return found
+
+
+def _refuse_misspelt(term: GroupTerm, table: Table) -> None:
+    """Refuse to average over a factor whose column is there, but for its case or spaces."""
+    names = table.frame.columns
+    for column, plain in zip(term.columns, folded(term.columns), strict=True):
+        if column not in table and len(twins := names[folded(names) == plain]):
+            raise DataError(
+                f'The table has {listing(twins)}, and the groups were read from "{column}". '
+                f'Rename the column, or choose "average" for "{term.name}".'
+            )
 
 
 def _refuse_implied(placed: list[GroupTerm], term: GroupTerm, table: Table) -> None:
