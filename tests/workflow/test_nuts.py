@@ -127,11 +127,13 @@ def test_a_tape_keeps_numpys_loops_alive(monkeypatch):
 def test_a_taped_ode_solve_gives_the_closed_forms_density_and_gradient():
     found = []
     for solver in ("exact", "cvodes"):
+        # Under partial pooling each model finds its own coordinates, and the points would differ.
         options = {"y": "count", "time": "time", "group": "replicate", "solver": solver}
+        options["pooling"] = "none"
         target = FlatPosterior(ModelGraph(hi.growth(hi.datasets.bacteria(), **options)))
         callback = recording.record(Problem.of(target, target.start, np.empty((0, 0))))
         found.append(np.hstack(call(callback, np.full(target.size, 0.1))))
-    np.testing.assert_allclose(*found, rtol=2e-3, atol=5e-3)
+    np.testing.assert_allclose(*found, rtol=1e-3, atol=1e-3)
 
 
 @pytest.mark.parametrize("name", MODELS)

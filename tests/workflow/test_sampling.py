@@ -1,5 +1,6 @@
 import _thread
 import gc
+import signal
 import sys
 import threading
 
@@ -118,6 +119,7 @@ def test_ctrl_c_stops_a_fit_and_leaves_the_process_usable(method):
     small = lt.regression(data[:200], "karno", time="time", event="status")
     before = lt.fit(small, method=method, random_seed=1)
     gc.collect()  # Python drops an interrupt that arrives in another test's finaliser.
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     threading.Timer(1, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
         lt.fit(model, method=method, draws=500_000, progressbar=False)

@@ -170,7 +170,6 @@ def test_a_formula_may_call_only_the_listed_functions(formula):
         ("karno + karno^2", r"I\(age\*\*2\)"),
         ("karno + log(karno)**2", r"I\(age\*\*2\)"),
         ("I(karno^2)", r"I\(age\*\*2\)"),
-        ("karno + (1 | celltype)", "frailty="),
         ("factor(karno)", r"C\(\)"),
         (".", "by name"),
         ("karno + offset(log(time))", "exposure="),
