@@ -1,4 +1,4 @@
-"""Bayesian hierarchical models: multilevel regression, meta-analysis and ODEs."""
+"""Bayesian hierarchical models: multilevel regression, meta-analysis, ODEs and joint models."""
 
 from ltsurv import workflow
 from ltsurv.workflow import *
